@@ -1,0 +1,208 @@
+//! Entries to and from their protobuf messages.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use bytes::Bytes;
+use cgdev_proto::v1 as wire;
+use prost::Message;
+use uuid::Uuid;
+
+use crate::wire::{Malformed, all, node};
+use crate::{Adoption, CgroupPath, Claim, CreatedNode, Entry, Held, Host, Key, Owner, Selector, Verdict};
+
+/// A [`wire::JournalRecord`] with its entries left encoded.
+#[derive(Message)]
+pub(super) struct RawRecord {
+    #[prost(uint64, tag = "1")]
+    pub(super) sequence: u64,
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    pub(super) written: Vec<Bytes>,
+    #[prost(bytes = "bytes", repeated, tag = "3")]
+    pub(super) removed: Vec<Bytes>,
+    #[prost(message, optional, tag = "4")]
+    pub(super) host: Option<wire::HostState>,
+}
+
+/// A [`wire::CgroupsDeviceAccess`] with its entries left encoded.
+#[derive(Message)]
+pub(super) struct RawSnapshot {
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    pub(super) entries: Vec<Bytes>,
+    #[prost(message, optional, tag = "2")]
+    pub(super) host: Option<wire::HostState>,
+}
+
+/// The key fields of a [`wire::CgroupDeviceAccess`]. Decoding them skips the rules.
+#[derive(Message)]
+struct KeyFields {
+    #[prost(bytes = "bytes", tag = "1")]
+    boot_id: Bytes,
+    #[prost(uint64, tag = "2")]
+    cgroup_id: u64,
+    #[prost(bytes = "bytes", tag = "3")]
+    path: Bytes,
+}
+
+/// The fields of a [`wire::CgroupDeviceAccess`] that say who holds what.
+#[derive(Message)]
+struct ClaimFields {
+    #[prost(bytes = "bytes", tag = "3")]
+    path: Bytes,
+    #[prost(message, repeated, tag = "7")]
+    claims: Vec<wire::StoredClaim>,
+    #[prost(message, repeated, tag = "8")]
+    released: Vec<wire::Held>,
+}
+
+/// What one cgroup holds and once held, read without its rules.
+#[derive(Clone, Debug)]
+pub struct Holdings {
+    /// The cgroup.
+    pub path: CgroupPath,
+    /// Its claims.
+    pub claims: Vec<Claim>,
+    /// What it has released.
+    pub released: Vec<Held>,
+}
+
+fn path(bytes: &[u8]) -> CgroupPath {
+    CgroupPath::new(OsStr::from_bytes(bytes))
+}
+
+pub(super) fn decode_key(entry: &Bytes) -> Result<Key, Malformed> {
+    let fields = KeyFields::decode(entry.clone())?;
+    if fields.cgroup_id == 0 {
+        return Ok(Key::Persistent(path(&fields.path)));
+    }
+    let boot = Uuid::from_slice(&fields.boot_id).map_err(|_| Malformed::Missing("boot id"))?;
+    Ok(Key::Live { boot, id: fields.cgroup_id })
+}
+
+pub(super) fn decode_holdings(entry: &Bytes) -> Result<Option<Holdings>, Malformed> {
+    let fields = ClaimFields::decode(entry.clone())?;
+    if fields.claims.is_empty() && fields.released.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(Holdings { path: path(&fields.path), claims: all(fields.claims)?, released: all(fields.released)? }))
+}
+
+pub(super) fn decode(entry: &Bytes) -> Result<Entry, Malformed> {
+    let entry = wire::CgroupDeviceAccess::decode(&entry[..])?;
+    Ok(Entry {
+        path: path(&entry.path),
+        rules: entry.rules.ok_or(Malformed::Missing("rules"))?.try_into()?,
+        persist: entry.persist,
+        transient: entry.transient,
+        claims: all(entry.claims)?,
+        released: all(entry.released)?,
+        adoption: entry.adoption.map(TryInto::try_into).transpose()?,
+        nodes: all(entry.nodes)?,
+    })
+}
+
+/// The entry, or just its key.
+pub(super) fn encode(key: &Key, entry: Option<&Entry>) -> Bytes {
+    let bytes = |path: &CgroupPath| path.as_path().as_os_str().as_bytes().to_vec();
+    let mut message = entry.map_or_else(Default::default, |entry| wire::CgroupDeviceAccess {
+        path: bytes(&entry.path),
+        rules: Some((&entry.rules).into()),
+        persist: entry.persist,
+        transient: entry.transient,
+        claims: entry.claims.iter().map(Into::into).collect(),
+        released: entry.released.iter().map(Into::into).collect(),
+        adoption: entry.adoption.as_ref().map(Into::into),
+        nodes: entry.nodes.iter().map(Into::into).collect(),
+        ..Default::default()
+    });
+    match key {
+        Key::Live { boot, id } => (message.boot_id, message.cgroup_id) = (boot.as_bytes().to_vec(), *id),
+        Key::Persistent(path) => message.path = bytes(path),
+    }
+    message.encode_to_vec().into()
+}
+
+impl From<&Claim> for wire::StoredClaim {
+    fn from(claim: &Claim) -> Self {
+        Self {
+            id: claim.id.to_string(),
+            claimant: claim.claimant.to_string(),
+            requests: claim.requests.clone(),
+            held: claim.held.iter().map(Into::into).collect(),
+            environment: claim.environment.clone(),
+        }
+    }
+}
+
+impl TryFrom<wire::StoredClaim> for Claim {
+    type Error = Malformed;
+
+    fn try_from(claim: wire::StoredClaim) -> Result<Self, Malformed> {
+        let wire::StoredClaim { id, claimant, requests, held, environment } = claim;
+        Ok(Self { id: Owner::stored(id), claimant: Owner::stored(claimant), requests, held: all(held)?, environment })
+    }
+}
+
+impl From<&Held> for wire::Held {
+    fn from(held: &Held) -> Self {
+        let nodes = held.nodes.iter().map(|&node| Selector::from(node).into()).collect();
+        Self { name: held.name.clone(), amount: held.amount, nodes, parent: held.parent.clone() }
+    }
+}
+
+impl TryFrom<wire::Held> for Held {
+    type Error = Malformed;
+
+    fn try_from(held: wire::Held) -> Result<Self, Malformed> {
+        let nodes = held.nodes.into_iter().map(node).collect::<Result<_, _>>()?;
+        Ok(Self { name: held.name, amount: held.amount, nodes, parent: held.parent })
+    }
+}
+
+impl From<&Adoption> for wire::Adoption {
+    fn from(adoption: &Adoption) -> Self {
+        Self {
+            default: wire::Verdict::from(adoption.default).into(),
+            base: adoption.base.iter().map(Into::into).collect(),
+            unfinished: adoption.unfinished,
+            programs: adoption.programs.clone(),
+        }
+    }
+}
+
+impl TryFrom<wire::Adoption> for Adoption {
+    type Error = Malformed;
+
+    fn try_from(adoption: wire::Adoption) -> Result<Self, Malformed> {
+        let default = Verdict::try_from(adoption.default())?;
+        Ok(Self { default, base: all(adoption.base)?, unfinished: adoption.unfinished, programs: adoption.programs })
+    }
+}
+
+impl From<&CreatedNode> for wire::CreatedNode {
+    fn from(created: &CreatedNode) -> Self {
+        let node = Some(Selector::from(created.node).into());
+        Self { path: created.path.clone(), node, identity: created.identity.clone() }
+    }
+}
+
+impl TryFrom<wire::CreatedNode> for CreatedNode {
+    type Error = Malformed;
+
+    fn try_from(created: wire::CreatedNode) -> Result<Self, Malformed> {
+        let node = node(created.node.ok_or(Malformed::Missing("node"))?)?;
+        Ok(Self { path: created.path, node, identity: created.identity })
+    }
+}
+
+impl From<Host> for wire::HostState {
+    fn from(host: Host) -> Self {
+        Self { quarantine: host.quarantine, forgiven: host.forgiven }
+    }
+}
+
+impl From<wire::HostState> for Host {
+    fn from(host: wire::HostState) -> Self {
+        Self { quarantine: host.quarantine, forgiven: host.forgiven }
+    }
+}

@@ -1,0 +1,71 @@
+//! The lock that lets one process at a time at the store.
+
+use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::StoreError;
+
+/// Holds the store's lock until dropped.
+#[derive(Debug)]
+pub struct Lock(File);
+
+impl Lock {
+    /// Makes the state folder if there is none, and checks that it is root's alone.
+    pub fn prepare(folder: &Path) -> Result<(), StoreError> {
+        if !folder.is_dir() {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(StoreError::io("create", folder))?;
+        }
+        let metadata = folder.metadata().map_err(StoreError::io("read", folder))?;
+        if ![0, nix::unistd::geteuid().as_raw()].contains(&metadata.uid()) || metadata.mode() & 0o022 != 0 {
+            return Err(StoreError::Exposed { path: folder.to_owned() });
+        }
+        Ok(())
+    }
+
+    /// Waits for the lock for at most `patience`. Gives `None` if there is no state folder.
+    pub fn acquire(folder: &Path, patience: Duration) -> Result<Option<Self>, StoreError> {
+        let path = folder.join("lock");
+        // Opened anew each time: a descriptor that was kept would be shared with forked children, and the lock too.
+        let file = match OpenOptions::new().append(true).create(true).mode(0o600).open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            file => file.map_err(StoreError::io("open", &path))?,
+        };
+        // `flock` has no deadline, and interrupting it would take a signal or a thread.
+        let start = Instant::now();
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(Some(Self(file))),
+                Err(TryLockError::Error(error)) => return Err(StoreError::io("lock", &path)(error)),
+                Err(TryLockError::WouldBlock) if start.elapsed() >= patience => {
+                    let holder = holder(&file).unwrap_or_else(|| "a process that cannot be seen from here".to_owned());
+                    return Err(StoreError::Locked { path, waited: patience, holder });
+                }
+                Err(TryLockError::WouldBlock) => {
+                    std::thread::sleep(
+                        (start.elapsed() / 8).clamp(Duration::from_micros(50), Duration::from_millis(2)),
+                    );
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing would not do if another thread has forked meanwhile.
+        let _ = self.0.unlock();
+    }
+}
+
+fn holder(file: &File) -> Option<String> {
+    let metadata = file.metadata().ok()?;
+    let mut locks = procfs::locks().ok()?;
+    // Some file systems give `stat` another device than they give /proc/locks, so the device only breaks ties.
+    locks.sort_by_key(|lock| nix::sys::stat::makedev(lock.devmaj.into(), lock.devmin.into()) != metadata.dev());
+    let pid = locks.iter().find(|lock| lock.inode == metadata.ino())?.pid?;
+    let name = procfs::process::Process::new(pid).and_then(|process| process.stat()).ok()?.comm;
+    Some(format!("process {pid} ({name})"))
+}

@@ -1,0 +1,154 @@
+//! The checkpoint: a snapshot and a journal of the changes since.
+//!
+//! Both files are frames of protobuf, a header first. Entries stay encoded in memory until one is asked for. All
+//! methods expect the caller to hold the [`Lock`].
+
+mod codec;
+mod error;
+mod frame;
+mod lock;
+mod read;
+mod write;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
+use uuid::Uuid;
+
+pub use self::codec::Holdings;
+pub use self::error::{Damage, StoreError};
+pub use self::frame::Tail;
+pub use self::lock::Lock;
+use self::read::Stamp;
+pub use self::write::{Appended, Record};
+use crate::{Entry, Host, Key};
+
+/// The format that this version writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
+
+const SNAPSHOT: &str = "snapshot";
+const JOURNAL: &str = "journal";
+
+/// What is readable of a state folder, and what is wrong with it.
+#[derive(Debug)]
+pub struct Store {
+    folder: PathBuf,
+    id: Option<Uuid>,
+    sequence: u64,
+    entries: FxHashMap<Key, Bytes>,
+    /// The encoded size of all entries.
+    live_bytes: u64,
+    host: Host,
+    /// The keys that the record numbered `sequence` touched, unless it is known only from the snapshot.
+    last_touched: Option<Vec<Key>>,
+    damage: Vec<Damage>,
+    snapshot: Option<Stamp>,
+    journal: Option<Journal>,
+}
+
+#[derive(Debug)]
+struct Journal {
+    /// Kept open so that its inode number is not reused.
+    file: File,
+    stamp: Stamp,
+    /// The end of its last whole frame.
+    end: u64,
+    /// The number of the last record in the file, which may be one that the snapshot includes.
+    sequence: u64,
+    records: u64,
+    tail: Option<Tail>,
+}
+
+impl Store {
+    /// An empty store that [`Store::refresh`] fills from `folder`.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self {
+            folder: folder.into(),
+            id: None,
+            sequence: 0,
+            entries: FxHashMap::default(),
+            live_bytes: 0,
+            host: Host::default(),
+            last_touched: None,
+            damage: Vec::new(),
+            snapshot: None,
+            journal: None,
+        }
+    }
+
+    /// The state folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The store's id, unless it has yet to be created or neither header is readable.
+    pub fn id(&self) -> Option<Uuid> {
+        self.id
+    }
+
+    /// The number of the last record.
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    /// The keys that the records after `sequence` touched, if they are known.
+    pub fn touched_since(&self, sequence: u64) -> Option<&[Key]> {
+        self.last_touched.as_deref().filter(|_| sequence + 1 == self.sequence)
+    }
+
+    /// What shows, in the files alone, that something was lost.
+    pub fn damage(&self) -> &[Damage] {
+        &self.damage
+    }
+
+    /// Where and how the journal ends in something that is no record. The next append drops it.
+    pub fn tail(&self) -> Option<(u64, Tail)> {
+        self.journal.as_ref().and_then(|journal| Some((journal.end, journal.tail?)))
+    }
+
+    /// The keys of all entries, in no order.
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.entries.keys()
+    }
+
+    /// Whether there is an entry.
+    pub fn contains(&self, key: &Key) -> bool {
+        self.entries.contains_key(key)
+    }
+
+    /// Decodes one entry.
+    pub fn get(&self, key: &Key) -> Result<Option<Entry>, StoreError> {
+        Ok(self.entries.get(key).map(codec::decode).transpose()?)
+    }
+
+    /// The cgroups that hold or once held accelerators, without decoding anyone's rules.
+    pub fn holdings(&self) -> Result<Vec<(Key, Holdings)>, StoreError> {
+        let mut found = Vec::new();
+        for (key, entry) in &self.entries {
+            found.extend(codec::decode_holdings(entry)?.map(|holdings| (key.clone(), holdings)));
+        }
+        found.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(found)
+    }
+
+    /// What belongs to no cgroup.
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// Writes or removes an encoded entry in memory, and gives the one that was there.
+    fn replace(&mut self, key: Key, entry: Option<Bytes>) -> Option<Bytes> {
+        self.live_bytes += entry.as_ref().map_or(0, |entry| entry.len() as u64);
+        let old = match entry {
+            Some(entry) => self.entries.insert(key, entry),
+            None => self.entries.remove(&key),
+        };
+        self.live_bytes -= old.as_ref().map_or(0, |entry| entry.len() as u64);
+        old
+    }
+}
+
+#[cfg(test)]
+mod tests;

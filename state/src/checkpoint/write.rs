@@ -1,0 +1,238 @@
+//! Appends to the journal, takes an append back, and writes both files anew.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use cgdev_proto::v1::FileHeader;
+use uuid::Uuid;
+
+use super::codec::{RawRecord, RawSnapshot, encode};
+use super::{FORMAT_VERSION, JOURNAL, Journal, SNAPSHOT, Store, StoreError, frame};
+use crate::{Entry, Host, Key};
+
+/// A journal may waste this many bytes or records, or as much as is live, before it is compacted. Every new process
+/// reads the waste, and every compaction costs four syncs.
+const SLACK_BYTES: u64 = 2 << 20;
+const SLACK_RECORDS: u64 = 512;
+
+const UNFINISHED_PREFIX: &str = ".new-";
+
+/// One change to any number of entries, stored all or not at all.
+#[derive(Debug, Default)]
+pub struct Record {
+    entries: Vec<(Key, Option<Bytes>)>,
+    host: Option<Host>,
+}
+
+impl Record {
+    /// Writes the entry, or removes it if there is none. A record takes each key once.
+    pub fn put(&mut self, key: Key, entry: Option<&Entry>) {
+        let encoded = entry.map(|entry| encode(&key, Some(entry)));
+        self.entries.push((key, encoded));
+    }
+
+    /// Replaces the host's state.
+    pub fn put_host(&mut self, host: Host) {
+        self.host = Some(host);
+    }
+
+    /// Whether it changes nothing.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.host.is_none()
+    }
+}
+
+/// A durable record, which [`Store::take_back`] can still undo while the lock is held.
+#[derive(Debug)]
+pub struct Appended {
+    start: u64,
+}
+
+impl Store {
+    /// Creates the store's files, if it has none.
+    pub fn create(&mut self) -> Result<Uuid, StoreError> {
+        if let Some(id) = self.id {
+            return Ok(id);
+        }
+        let id = Uuid::new_v4();
+        // The state folder itself may be new.
+        sync_folder(&self.folder.join(".."))?;
+        self.start_journal(id)?;
+        Ok(*self.id.insert(id))
+    }
+
+    /// Makes the record durable. Unless the error is [`StoreError::Sync`], a failure leaves the store as it was.
+    pub fn append(&mut self, record: Record) -> Result<Appended, StoreError> {
+        let mut raw =
+            RawRecord { sequence: self.sequence + 1, host: record.host.clone().map(Into::into), ..Default::default() };
+        for (key, entry) in &record.entries {
+            match entry {
+                Some(entry) => raw.written.push(entry.clone()),
+                None => raw.removed.push(encode(key, None)),
+            }
+        }
+        let mut frame = Vec::new();
+        frame::append(&mut frame, &raw).map_err(|_| StoreError::Oversized)?;
+
+        self.drop_tail()?;
+        let (path, mut journal) = self.take_journal()?;
+        if journal.records == 0 {
+            // Whoever renamed this file into place may have died before the rename was durable.
+            sync_folder(&self.folder)?;
+        }
+        let start = journal.end;
+        if let Err(error) = journal.file.write_all_at(&frame, start) {
+            // If this fails too, what was written is a torn tail, which the next reader drops.
+            let _ = journal.file.set_len(start);
+            return Err(StoreError::io("append to", &path)(error));
+        }
+        journal.file.sync_data().map_err(StoreError::sync(&path))?;
+
+        journal.end += frame.len() as u64;
+        journal.records += 1;
+        (journal.sequence, self.sequence) = (raw.sequence, raw.sequence);
+        self.last_touched = Some(record.entries.iter().map(|(key, _)| key.clone()).collect());
+        self.absorb(record);
+        // Without a stamp the next refresh reads the files anew, which is only slower.
+        self.journal = journal.file.metadata().ok().map(|metadata| Journal { stamp: metadata.into(), ..journal });
+        Ok(Appended { start })
+    }
+
+    /// Durably removes the record just appended. Cutting it off works on a full disk, where appending would not.
+    pub fn take_back(&mut self, appended: Appended) -> Result<(), StoreError> {
+        let path = self.folder.join(JOURNAL);
+        self.journal = None;
+        let cut = File::options().write(true).open(&path).and_then(|file| file.set_len(appended.start).map(|()| file));
+        cut.and_then(|file| file.sync_data()).map_err(StoreError::sync(&path))?;
+        self.reload()
+    }
+
+    /// Makes durable a record whose writer may have died before its sync.
+    pub fn sync(&self) -> Result<(), StoreError> {
+        let synced = self.journal.as_ref().map_or(Ok(()), |journal| journal.file.sync_data());
+        synced.map_err(StoreError::sync(&self.folder.join(JOURNAL)))?;
+        sync_folder(&self.folder)
+    }
+
+    /// Cuts off what follows the last whole record.
+    pub fn drop_tail(&mut self) -> Result<(), StoreError> {
+        if self.tail().is_none() {
+            return Ok(());
+        }
+        let (path, journal) = self.take_journal()?;
+        journal.file.set_len(journal.end).map_err(StoreError::io("cut", &path))?;
+        // Or the old tail could come back behind a shorter record.
+        journal.file.sync_data().map_err(StoreError::sync(&path))?;
+        self.reload()
+    }
+
+    /// Whether the files have grown to well over what they hold.
+    pub fn wants_compaction(&self) -> bool {
+        let Some(journal) = &self.journal else { return false };
+        let stored = journal.end + self.snapshot.map_or(0, |snapshot| snapshot.size);
+        let entries = self.entries.len() as u64;
+        let live = self.live_bytes + 32 * entries;
+        stored > live + live.max(SLACK_BYTES) || journal.records > SLACK_RECORDS.max(2 * entries)
+    }
+
+    /// Writes a snapshot of everything, then an empty journal. The store is whole after each step.
+    pub fn compact(&mut self) -> Result<(), StoreError> {
+        let id = self.id.unwrap_or_else(Uuid::new_v4);
+        self.journal = None;
+        let mut entries: Vec<_> = self.entries.iter_mut().collect();
+        entries.sort_unstable_by(|a, b| a.0.cmp(b.0));
+        let parts = entries.into_iter().map(|(_, entry)| {
+            // An entry that was read from a file keeps that whole file in memory.
+            *entry = Bytes::copy_from_slice(entry);
+            RawSnapshot { entries: vec![entry.clone()], host: None }
+        });
+        let host = RawSnapshot { entries: Vec::new(), host: Some(self.host.clone().into()) };
+        let parts: Vec<_> = parts.chain([host]).collect();
+
+        let mut bytes = self.header_frame(id, parts.len() as u64)?;
+        parts.iter().try_for_each(|part| frame::append(&mut bytes, part)).map_err(|_| StoreError::Oversized)?;
+        let snapshot = self.replace_file(SNAPSHOT, &bytes)?;
+        self.snapshot = snapshot.metadata().ok().map(Into::into);
+        self.start_journal(id)?;
+        (self.id, self.last_touched) = (Some(id), None);
+        Ok(())
+    }
+
+    /// Replaces a damaged store with what is readable of it and `mended`, numbered after record `applied`.
+    ///
+    /// Gives the folder in which the damaged files are kept, if there were any.
+    pub fn rebuild(&mut self, mended: Record, applied: u64) -> Result<Option<PathBuf>, StoreError> {
+        let kept = self.keep_files()?;
+        self.absorb(mended);
+        self.sequence = self.sequence.max(applied) + 1;
+        self.compact()?;
+        self.reload().map(|()| kept)
+    }
+
+    fn keep_files(&self) -> Result<Option<PathBuf>, StoreError> {
+        let names: Vec<_> = [SNAPSHOT, JOURNAL].into_iter().filter(|name| self.folder.join(name).exists()).collect();
+        if names.is_empty() {
+            return Ok(None);
+        }
+        let mut numbered = (1..).map(|number| self.folder.join(format!("damaged-{number}")));
+        let kept = numbered.find(|folder| !folder.exists()).unwrap_or_default();
+        fs::DirBuilder::new().mode(0o700).create(&kept).map_err(StoreError::io("create", &kept))?;
+        for name in names {
+            fs::hard_link(self.folder.join(name), kept.join(name)).map_err(StoreError::io("keep a file in", &kept))?;
+        }
+        sync_folder(&kept).map(|()| Some(kept))
+    }
+
+    fn absorb(&mut self, record: Record) {
+        for (key, entry) in record.entries {
+            self.replace(key, entry);
+        }
+        if let Some(host) = record.host {
+            self.host = host;
+        }
+    }
+
+    /// Takes the journal out, so that after a failure the next refresh reads the files anew.
+    fn take_journal(&mut self) -> Result<(PathBuf, Journal), StoreError> {
+        let path = self.folder.join(JOURNAL);
+        let journal = self.journal.take().ok_or(std::io::ErrorKind::NotFound).map_err(StoreError::io("open", &path))?;
+        Ok((path, journal))
+    }
+
+    fn start_journal(&mut self, id: Uuid) -> Result<(), StoreError> {
+        let header = self.header_frame(id, 0)?;
+        let file = self.replace_file(JOURNAL, &header)?;
+        let stamp = file.metadata().map_err(StoreError::io("read", &self.folder.join(JOURNAL)))?.into();
+        let (end, sequence) = (header.len() as u64, self.sequence);
+        self.journal = Some(Journal { file, stamp, end, sequence, records: 0, tail: None });
+        Ok(())
+    }
+
+    fn header_frame(&self, id: Uuid, frames: u64) -> Result<Vec<u8>, StoreError> {
+        let store_id = id.as_bytes().to_vec();
+        let header = FileHeader { format_version: FORMAT_VERSION, store_id, sequence: self.sequence, frames };
+        let mut bytes = Vec::new();
+        frame::append(&mut bytes, &header).map(|()| bytes).map_err(|_| StoreError::Oversized)
+    }
+
+    fn replace_file(&self, name: &str, bytes: &[u8]) -> Result<File, StoreError> {
+        let path = self.folder.join(name);
+        // A fixed name, so that crashes leave one unfinished file and not a heap.
+        let unfinished = format!("{UNFINISHED_PREFIX}{name}");
+        let _ = fs::remove_file(self.folder.join(&unfinished));
+        let created = tempfile::Builder::new().prefix(&unfinished).rand_bytes(0).tempfile_in(&self.folder);
+        let mut file = created.map_err(StoreError::io("write", &path))?;
+        // A failed sync here is harmless: the file is thrown away.
+        let written = file.as_file_mut().write_all(bytes).and_then(|()| file.as_file().sync_all());
+        written.map_err(StoreError::io("write", &path))?;
+        let file = file.persist(&path).map_err(StoreError::io("replace", &path))?;
+        sync_folder(&self.folder).map(|()| file)
+    }
+}
+
+fn sync_folder(path: &Path) -> Result<(), StoreError> {
+    File::open(path).map_err(StoreError::io("open", path))?.sync_all().map_err(StoreError::sync(path))
+}

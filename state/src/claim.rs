@@ -1,0 +1,40 @@
+//! Accelerators that a cgroup holds to the exclusion of all others.
+
+use std::collections::BTreeMap;
+
+use crate::{Node, Owner};
+
+/// One accelerator, or an amount of a counted resource.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Held {
+    /// The stable name, `kind=id`; for a counted resource, its kind.
+    pub name: String,
+    /// How much of a counted resource.
+    pub amount: Option<u64>,
+    /// Its unshared nodes, which tell it under any other name.
+    pub nodes: Vec<Node>,
+    /// The stable name of the device that it is a part of.
+    pub parent: Option<String>,
+}
+
+/// What one `claim` gave.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    /// Its id, unique on the host.
+    pub id: Owner,
+    /// Who asked.
+    pub claimant: Owner,
+    /// What was asked for.
+    pub requests: Vec<String>,
+    /// What was given.
+    pub held: Vec<Held>,
+    /// The workload's environment.
+    pub environment: BTreeMap<String, String>,
+}
+
+impl Claim {
+    /// The owner of its edits.
+    pub fn owner(&self) -> Owner {
+        Owner::of_claim(&self.id)
+    }
+}

@@ -1,0 +1,128 @@
+//! All that the checkpoint holds of one cgroup, and of the host.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use uuid::Uuid;
+
+use crate::{Claim, Held, Node, Rule, RuleSet, Text, Verdict};
+
+/// A cgroup's path as `/proc/PID/cgroup` prints it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct CgroupPath(PathBuf);
+
+impl CgroupPath {
+    /// Wraps an absolute path with no `.` or `..` in it.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    /// The path.
+    pub fn as_path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl fmt::Display for CgroupPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Text(self.0.display()).fmt(f)
+    }
+}
+
+impl serde::Serialize for CgroupPath {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0.to_string_lossy())
+    }
+}
+
+/// What an entry is kept under.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Key {
+    /// One cgroup of one boot. Another made at its path has another id.
+    Live {
+        /// The kernel's boot id.
+        boot: Uuid,
+        /// The cgroup's id.
+        id: u64,
+    },
+    /// Whichever cgroup has this path: a persistent policy.
+    Persistent(CgroupPath),
+}
+
+/// What `adopt` took over.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Adoption {
+    /// The default of the base that `remove` goes back to.
+    pub default: Verdict,
+    /// The rules of that base.
+    pub base: Vec<Rule>,
+    /// Whether the hand-over has yet to be finished.
+    pub unfinished: bool,
+    /// The programs that the base stands in for, until they are detached.
+    pub programs: Vec<u32>,
+}
+
+/// A node that cgdev made in a container.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CreatedNode {
+    /// Its path in the container.
+    pub path: String,
+    /// The device.
+    pub node: Node,
+    /// What tells it from a node that the container put in its place.
+    pub identity: Vec<u64>,
+}
+
+/// One managed cgroup, or one persistent policy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// The cgroup's path when it was first managed. Cgroups cannot be renamed.
+    pub path: CgroupPath,
+    /// The rules.
+    pub rules: RuleSet,
+    /// Whether changes are also kept under the path.
+    pub persist: bool,
+    /// Whether cgdev made the cgroup for one command, and removes it once that is over.
+    pub transient: bool,
+    /// The accelerators that it holds.
+    pub claims: Vec<Claim>,
+    /// The accelerators that it once held, and that its processes may still have open.
+    pub released: Vec<Held>,
+    /// What was taken over from other tools.
+    pub adoption: Option<Adoption>,
+    /// The nodes made in its container.
+    pub nodes: Vec<CreatedNode>,
+}
+
+impl Entry {
+    /// A cgroup that nothing restricts.
+    pub fn new(path: CgroupPath) -> Self {
+        Self {
+            path,
+            rules: RuleSet::default(),
+            persist: false,
+            transient: false,
+            claims: Vec::new(),
+            released: Vec::new(),
+            adoption: None,
+            nodes: Vec::new(),
+        }
+    }
+
+    /// The part that outlives the cgroup. Claims stay behind, and the fence does not, so that it fails closed.
+    pub fn lasting(&self) -> Self {
+        let mut rules = self.rules.clone();
+        rules.edits.retain(|owner, _| owner.claim().is_none());
+        Self { rules, persist: true, ..Self::new(self.path.clone()) }
+    }
+}
+
+/// What is stored of the host rather than of a cgroup.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Host {
+    /// Why each quarantined accelerator is, by its stable name.
+    pub quarantine: BTreeMap<String, String>,
+    /// For each accelerator whose quarantine was lifted, the fault that it showed then and that no longer counts.
+    pub forgiven: BTreeMap<String, String>,
+}

@@ -1,0 +1,103 @@
+//! Policies in files: cgdev's own TOML, and the device list of an OCI `config.json`.
+
+mod oci;
+mod policy;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+
+use crate::Text;
+
+/// The largest TOML file, in bytes. Its parser needs many times that in memory.
+const MAX_TOML: u64 = 2 << 20;
+
+/// A file that could not be read or understood.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum FileError {
+    /// It could not be read as text.
+    #[error("cannot read {}: {source}", Text(.path.display()))]
+    #[non_exhaustive]
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// The cause.
+        source: io::Error,
+    },
+    /// It is larger than any file of its kind need be.
+    #[error("{} is past the limit of {} MiB", Text(.path.display()), .limit >> 20)]
+    #[non_exhaustive]
+    TooLarge {
+        /// The file.
+        path: PathBuf,
+        /// The limit, in bytes.
+        limit: u64,
+    },
+    /// Something in it is wrong.
+    #[error("{}:{line}:{column}: {}", Text(.path.display()), Text(.cause))]
+    #[non_exhaustive]
+    Invalid {
+        /// The file.
+        path: PathBuf,
+        /// The line, from 1.
+        line: usize,
+        /// The column, from 1.
+        column: usize,
+        /// What is wrong there.
+        cause: String,
+    },
+}
+
+fn read_text(path: &Path, limit: u64) -> Result<String, FileError> {
+    let failed = |source| FileError::Read { path: path.to_owned(), source };
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)).map_err(failed)?;
+    if bytes.len() as u64 > limit {
+        return Err(FileError::TooLarge { path: path.to_owned(), limit });
+    }
+    String::from_utf8(bytes).map_err(|_| failed(io::Error::other("it is not UTF-8 text; save it as UTF-8")))
+}
+
+/// Reads a TOML file of bounded size, with errors that give the place.
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, FileError> {
+    let text = read_text(path, MAX_TOML)?;
+    toml::from_str(&text).map_err(|error| {
+        let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+        let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+        let line = before.matches('\n').count() + 1;
+        FileError::Invalid { path: path.to_owned(), line, column, cause: error.message().to_owned() }
+    })
+}
+
+/// A list of rules, refused as soon as it passes the limit.
+struct Bounded<T>(Vec<T>);
+
+impl<'de, T: serde::Deserialize<'de>> serde::Deserialize<'de> for Bounded<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self(Vec::new()))
+    }
+}
+
+impl<'de, T: serde::Deserialize<'de>> serde::de::Visitor<'de> for Bounded<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a list of rules")
+    }
+
+    fn visit_seq<A: serde::de::SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(rule) = list.next_element()? {
+            if self.0.len() == crate::limits::MAX_RULES {
+                return Err(serde::de::Error::custom(crate::LimitError::Rules));
+            }
+            self.0.push(rule);
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests;

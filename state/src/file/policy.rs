@@ -1,0 +1,77 @@
+//! The policy file: `default`, `preset`, and `rules`, a list of `{ allow = DEVICE }` and `{ deny = DEVICE }`.
+
+use std::fmt::{Display, Write};
+use std::path::Path;
+use std::str::FromStr;
+
+use serde::Deserialize;
+
+use super::{Bounded, FileError, read_toml};
+use crate::{Device, Policy, Preset, Verdict};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a policy")]
+struct PolicyFile {
+    #[serde(alias = "Default", alias = "DEFAULT")]
+    default: Option<Parsed<Verdict>>,
+    #[serde(alias = "Preset", alias = "PRESET")]
+    preset: Option<Parsed<Preset>>,
+    #[serde(alias = "Rules", alias = "RULES")]
+    rules: Option<Bounded<FileRule>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a rule such as { allow = \"/dev/null\" }")]
+struct RuleKeys {
+    #[serde(alias = "Allow", alias = "ALLOW")]
+    allow: Option<Parsed<Device>>,
+    #[serde(alias = "Deny", alias = "DENY")]
+    deny: Option<Parsed<Device>>,
+    #[serde(default, alias = "Optional", alias = "OPTIONAL")]
+    optional: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "RuleKeys")]
+struct FileRule(Verdict, Device);
+
+impl TryFrom<RuleKeys> for FileRule {
+    type Error = &'static str;
+
+    fn try_from(keys: RuleKeys) -> Result<Self, Self::Error> {
+        match (keys.allow, keys.deny) {
+            (Some(Parsed(device)), None) => Ok(Self(Verdict::Allow, device.optional(keys.optional))),
+            (None, Some(Parsed(device))) => Ok(Self(Verdict::Deny, device.optional(keys.optional))),
+            _ => Err("a rule has either `allow` or `deny`"),
+        }
+    }
+}
+
+struct Parsed<T>(T);
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+impl Policy {
+    /// Reads a policy file. Its default is deny unless it says otherwise.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, FileError> {
+        let file: PolicyFile = read_toml(path.as_ref())?;
+        let policy = Self::new(file.default.map_or(Verdict::Deny, |default| default.0));
+        let policy = file.preset.into_iter().fold(policy, |policy, preset| policy.preset(preset.0));
+        let rules = file.rules.into_iter().flat_map(|rules| rules.0);
+        Ok(rules.fold(policy, |policy, FileRule(verdict, device)| policy.rule(verdict, device)))
+    }
+
+    /// The default and the rules as a file that [`Policy::from_file`] takes back.
+    pub fn to_toml(&self) -> String {
+        let mut text = format!("default = \"{}\"\nrules = [\n", self.default);
+        for (verdict, device) in &self.rules {
+            let optional = if device.is_optional() { ", optional = true" } else { "" };
+            let _ = writeln!(text, "  {{ {verdict} = {}{optional} }},", toml::Value::String(device.spelling()));
+        }
+        text + "]\n"
+    }
+}

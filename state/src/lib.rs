@@ -1,0 +1,40 @@
+//! What should be true of each cgroup's devices: rules, the tables they lower to, and their checkpoint.
+//!
+//! This crate is a part of `cgdev`, which re-exports what programs may rely on. Nothing here calls `bpf(2)`.
+
+#![forbid(unsafe_code)]
+
+mod access;
+pub mod checkpoint;
+mod claim;
+mod device;
+mod entry;
+mod error;
+mod file;
+pub mod limits;
+mod lower;
+mod name;
+mod owner;
+mod policy;
+mod raise;
+mod rule;
+mod rule_set;
+mod table;
+mod text;
+mod tidy;
+mod wire;
+
+pub use access::{Access, Requests};
+pub use claim::{Claim, Held};
+pub use device::{DeviceType, Node, Selector};
+pub use entry::{Adoption, CgroupPath, CreatedNode, Entry, Host, Key};
+pub use error::{LimitError, ParseError};
+pub use file::{FileError, read_toml};
+pub use name::{Designation, Device, Name};
+pub use owner::Owner;
+pub use policy::{Policy, Preset};
+pub use rule::{Named, Referent, Resolution, Rule, Subject, Verdict};
+pub use rule_set::{Fence, Reason, RuleSet};
+pub use table::{Row, Table, TableBuilder};
+pub use text::Text;
+pub use wire::Malformed;

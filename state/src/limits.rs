@@ -1,0 +1,14 @@
+//! The limits on a policy.
+
+/// Majors are below this, as in the kernel's `dev_t`.
+pub const MAJORS: u32 = 1 << 12;
+/// Minors are below this.
+pub const MINORS: u32 = 1 << 20;
+/// The most rules of one cgroup, base and edits together.
+pub const MAX_RULES: usize = 10_000;
+/// The most ranges of minors in one table.
+pub const MAX_RANGES: usize = 1 << 18;
+/// The longest device name or cgroup path, in bytes.
+pub const MAX_NAME: usize = 4096;
+/// The longest owner, in bytes.
+pub const MAX_OWNER: usize = 255;

@@ -1,0 +1,228 @@
+//! One cgroup's policy as it is stored: a base, a fence and owners' edits.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::limits::MAX_RULES;
+use crate::lower::{Opinion, lower};
+use crate::tidy::tidy;
+use crate::{Access, LimitError, Node, Owner, Policy, Requests, Rule, Selector, Table, Verdict};
+
+/// The devices that a cgroup's base stops granting with its first claim.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Fence {
+    /// Accelerators and their admin nodes.
+    pub denied: Vec<Selector>,
+    /// The devices among those that are no accelerators, and stay as the base has them.
+    pub spared: Vec<Node>,
+}
+
+impl Fence {
+    /// A fence round `denied`, less `spared`.
+    pub fn new(denied: Vec<Selector>, spared: Vec<Node>) -> Self {
+        Self { denied, spared }
+    }
+
+    fn holds(&self, node: Node) -> bool {
+        self.denied.iter().any(|selector| selector.matches(node)) && !self.spared.contains(&node)
+    }
+
+    fn table(&self) -> Result<Table<bool>, LimitError> {
+        let denied = self.denied.iter().map(|&selector| Rule::new(Verdict::Deny, selector, Access::all()));
+        let spared = self.spared.iter().map(|&node| Rule::new(Verdict::Allow, node, Access::all()));
+        lower(&denied.chain(spared).collect::<Vec<_>>(), |opinion| !opinion.deny.is_empty())
+    }
+}
+
+/// The part of a policy that decides an access.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "layer", rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Reason {
+    /// No rule matches.
+    Default {
+        /// The base's default.
+        verdict: Verdict,
+    },
+    /// A rule of the base.
+    Base {
+        /// Its position, from 1.
+        position: usize,
+        /// The rule.
+        rule: Rule,
+    },
+    /// The device is an accelerator that the cgroup has not claimed.
+    Fence,
+    /// An edit.
+    Edit {
+        /// Whose it is.
+        owner: Owner,
+        /// The rule.
+        rule: Rule,
+    },
+}
+
+impl Reason {
+    /// What it decides.
+    pub fn verdict(&self) -> Verdict {
+        match self {
+            Self::Default { verdict } => *verdict,
+            Self::Base { rule, .. } | Self::Edit { rule, .. } => rule.verdict,
+            Self::Fence => Verdict::Deny,
+        }
+    }
+}
+
+impl std::fmt::Display for Reason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Default { verdict } => write!(f, "default {verdict}"),
+            Self::Base { position, rule } => write!(f, "rule {position}, `{rule}`"),
+            Self::Fence => f.write_str("the fence round unclaimed accelerators"),
+            Self::Edit { owner, rule } => write!(f, "`{rule}` of owner {owner}"),
+        }
+    }
+}
+
+/// One cgroup's rules. Edits override the base; within an owner the last rule decides, and between owners a deny wins.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RuleSet {
+    /// The verdict where no rule matches.
+    pub default: Verdict,
+    /// The ordered rules that `set` wrote.
+    pub base: Vec<Rule>,
+    /// What the base no longer grants, once the cgroup has claimed accelerators.
+    pub fence: Option<Fence>,
+    /// The ordered edits of each owner.
+    pub edits: BTreeMap<Owner, Vec<Rule>>,
+    /// Whether refusals are only reported.
+    pub audit: bool,
+}
+
+/// No rules and default allow: what the kernel does without a filter.
+impl Default for RuleSet {
+    fn default() -> Self {
+        Self { default: Verdict::Allow, base: Vec::new(), fence: None, edits: BTreeMap::new(), audit: false }
+    }
+}
+
+impl RuleSet {
+    /// Replaces the base, and clears the edits of the default owner.
+    pub fn set_base(&mut self, default: Verdict, mut base: Vec<Rule>) {
+        tidy(&mut base);
+        (self.default, self.base) = (default, base);
+        self.edits.remove(&Owner::default());
+    }
+
+    /// Appends edits to an owner's.
+    pub fn edit(&mut self, owner: &Owner, rules: impl IntoIterator<Item = Rule>) {
+        let edits = self.edits.entry(owner.clone()).or_default();
+        edits.extend(rules);
+        tidy(edits);
+        if edits.is_empty() {
+            self.edits.remove(owner);
+        }
+    }
+
+    /// Every rule with its owner, if it is an edit.
+    pub fn rules(&self) -> impl Iterator<Item = (Option<&Owner>, &Rule)> {
+        let edits = self.edits.iter().flat_map(|(owner, rules)| rules.iter().map(move |rule| (Some(owner), rule)));
+        self.base.iter().map(|rule| (None, rule)).chain(edits)
+    }
+
+    /// Replaces each rule for which `replace` gives another.
+    pub fn replace_rules(&mut self, mut replace: impl FnMut(&Rule) -> Option<Rule>) {
+        for rules in [&mut self.base].into_iter().chain(self.edits.values_mut()) {
+            rules.iter_mut().for_each(|rule| *rule = replace(rule).unwrap_or_else(|| rule.clone()));
+        }
+    }
+
+    /// The number of rules, base and edits together.
+    pub fn rule_count(&self) -> usize {
+        self.base.len() + self.edits.values().map(Vec::len).sum::<usize>()
+    }
+
+    /// Refuses growth past the limit from `before` rules. A repaired policy may be larger, and may still shrink.
+    pub fn check_growth(&self, before: usize) -> Result<(), LimitError> {
+        if self.rule_count() > MAX_RULES.max(before) { Err(LimitError::Rules) } else { Ok(()) }
+    }
+
+    /// The table that enforces these rules.
+    pub fn table(&self) -> Result<Table, LimitError> {
+        let default = if self.default == Verdict::Allow { Access::all() } else { Access::empty() };
+        let mut table = lower(&self.base, |opinion| Requests::permitting(opinion.over(default)))?;
+        if let Some(fence) = &self.fence {
+            table = table.zip(&fence.table()?, |base, fenced| if fenced { Requests::NONE } else { base })?;
+        }
+        if !self.edits.is_empty() {
+            let edits = combine(&self.edits.values().collect::<Vec<_>>())?;
+            table = table.zip(&edits, |base, edits| Requests::permitting(edits.over(base.permitted())))?;
+        }
+        Ok(table)
+    }
+
+    /// What decides the request: the first of its bits that is denied, or else its first bit.
+    ///
+    /// A request with no bits is decided by the first bit that is allowed.
+    pub fn explain(&self, node: Node, request: Access) -> Reason {
+        let (asked, decisive) =
+            if request.is_empty() { (Access::all(), Verdict::Allow) } else { (request, Verdict::Deny) };
+        let bits = [Access::READ, Access::WRITE, Access::MKNOD].into_iter().filter(|bit| asked.contains(*bit));
+        let reasons = bits.map(|bit| self.explain_bit(node, bit));
+        reasons.min_by_key(|reason| reason.verdict() != decisive).unwrap_or(Reason::Default { verdict: self.default })
+    }
+
+    fn explain_bit(&self, node: Node, bit: Access) -> Reason {
+        let last = |rules: &[Rule]| rules.iter().rposition(|rule| rule.matches(node, bit));
+        let edits = self.edits.iter().filter_map(|(owner, rules)| Some((owner, &rules[last(rules)?])));
+        if let Some((owner, rule)) = edits.min_by_key(|(_, rule)| rule.verdict == Verdict::Allow) {
+            return Reason::Edit { owner: owner.clone(), rule: rule.clone() };
+        }
+        let base = match last(&self.base) {
+            Some(index) => Reason::Base { position: index + 1, rule: self.base[index].clone() },
+            None => Reason::Default { verdict: self.default },
+        };
+        if self.fence.as_ref().is_some_and(|fence| fence.holds(node)) { Reason::Fence } else { base }
+    }
+
+    /// One base that gives the same verdicts as all layers together.
+    pub fn flatten(&self) -> Result<Policy, LimitError> {
+        let mut flat = Self { default: self.default, ..Self::default() };
+        flat.base = self.rules().map(|(_, rule)| rule.clone()).collect();
+        // One list cannot say that a deny wins between owners, nor hold a fence; rules by number make that good.
+        flat.base.extend(flat.table()?.rules_to_reach(&self.table()?)?);
+        tidy(&mut flat.base);
+        let rules = flat.base.iter().flat_map(|rule| rule.devices().into_iter().map(|device| (rule.verdict, device)));
+        Ok(rules.fold(Policy::new(self.default), |policy, (verdict, device)| policy.rule(verdict, device)))
+    }
+
+    /// Makes these rules give exactly the table that is in force, through edits of the owner `repair`.
+    pub fn conform_to(&mut self, in_force: &Table) -> Result<(), LimitError> {
+        // No edit overrides another owner's deny. One that the kernel no longer enforces was lifted by a lost change.
+        let mut outdated = Vec::new();
+        for (owner, rules) in &self.edits {
+            let contradicted = lower(rules, |opinion| opinion.deny)?
+                .zip(in_force, |denied, requests| denied.intersects(requests.permitted()))?;
+            outdated.extend(contradicted.find(Selector::ALL, |contradicted| contradicted).map(|_| owner.clone()));
+        }
+        self.edits.retain(|owner, _| !outdated.contains(owner));
+        let unexplained = self.table()?.rules_to_reach(in_force)?;
+        self.edit(&Owner::repair(), unexplained);
+        Ok(())
+    }
+}
+
+/// The opinion of all owners together. Halving keeps many owners from costing their square.
+fn combine(owners: &[&Vec<Rule>]) -> Result<Table<Opinion>, LimitError> {
+    match owners {
+        [] => Ok(Table::uniform(Opinion::SILENT)),
+        [rules] => lower(rules, |opinion| opinion),
+        _ => {
+            let (first, second) = owners.split_at(owners.len() / 2);
+            combine(first)?.zip(&combine(second)?, Opinion::beside)
+        }
+    }
+}

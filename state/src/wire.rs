@@ -1,0 +1,196 @@
+//! Rules to and from their protobuf messages.
+
+use cgdev_proto::v1 as wire;
+use wire::named_devices::{self, Name as WireName};
+
+use crate::{
+    Access, DeviceType, Fence, Name, Named, Node, Owner, ParseError, Referent, Resolution, Rule, RuleSet, Selector,
+    Subject, Verdict,
+};
+
+/// A message that does not make what it stands for.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Malformed {
+    /// It is no protobuf of its type.
+    #[error(transparent)]
+    Encoding(#[from] prost::DecodeError),
+    /// A field is absent or has an unknown value.
+    #[error("it has no valid {0}")]
+    Missing(&'static str),
+    /// A number is out of range.
+    #[error(transparent)]
+    Number(#[from] ParseError),
+}
+
+pub(crate) fn all<W, T: TryFrom<W, Error = Malformed>>(messages: Vec<W>) -> Result<Vec<T>, Malformed> {
+    let mut values = Vec::with_capacity(messages.len());
+    messages.into_iter().try_for_each(|message| message.try_into().map(|value| values.push(value)))?;
+    Ok(values)
+}
+
+pub(crate) fn node(selector: wire::Selector) -> Result<Node, Malformed> {
+    Selector::try_from(selector)?.node().ok_or(Malformed::Missing("node"))
+}
+
+fn access(bits: u32) -> Result<Access, Malformed> {
+    u8::try_from(bits).ok().and_then(Access::from_bits).ok_or(Malformed::Missing("access"))
+}
+
+impl From<Verdict> for wire::Verdict {
+    fn from(verdict: Verdict) -> Self {
+        if verdict == Verdict::Allow { Self::Allow } else { Self::Deny }
+    }
+}
+
+impl TryFrom<wire::Verdict> for Verdict {
+    type Error = Malformed;
+
+    fn try_from(verdict: wire::Verdict) -> Result<Self, Malformed> {
+        match verdict {
+            wire::Verdict::Allow => Ok(Self::Allow),
+            wire::Verdict::Deny => Ok(Self::Deny),
+            wire::Verdict::Unspecified => Err(Malformed::Missing("verdict")),
+        }
+    }
+}
+
+impl From<Selector> for wire::Selector {
+    fn from(selector: Selector) -> Self {
+        let device_type = match selector.device_type {
+            None => wire::DeviceType::Any,
+            Some(DeviceType::Block) => wire::DeviceType::Block,
+            Some(DeviceType::Char) => wire::DeviceType::Char,
+        };
+        Self { r#type: device_type.into(), major: selector.major, minor: selector.minor }
+    }
+}
+
+impl TryFrom<wire::Selector> for Selector {
+    type Error = Malformed;
+
+    fn try_from(selector: wire::Selector) -> Result<Self, Malformed> {
+        let device_type = match selector.r#type.try_into().map_err(|_| Malformed::Missing("device type"))? {
+            wire::DeviceType::Any => None,
+            wire::DeviceType::Block => Some(DeviceType::Block),
+            wire::DeviceType::Char => Some(DeviceType::Char),
+        };
+        Ok(Self::new(device_type, selector.major, selector.minor)?)
+    }
+}
+
+impl From<&Named> for wire::NamedDevices {
+    fn from(named: &Named) -> Self {
+        let name = match named.name.clone() {
+            Name::Path(path) => WireName::Path(path),
+            Name::Driver(DeviceType::Block, driver) => WireName::BlockDriver(driver),
+            Name::Driver(DeviceType::Char, driver) => WireName::CharDriver(driver),
+            Name::Accelerator(name) => WireName::Accelerator(name),
+        };
+        let resolution = match named.resolution {
+            Resolution::Resolved => named_devices::Resolution::Resolved,
+            Resolution::Pending => named_devices::Resolution::Pending,
+            Resolution::Lost => named_devices::Resolution::Lost,
+        };
+        let referents = named.referents.iter().map(|referent| named_devices::Referent {
+            selector: Some(referent.selector.into()),
+            access: referent.access.bits().into(),
+            node_path: referent.node_path.clone(),
+        });
+        let Named { optional, create_nodes, .. } = *named;
+        Self { name: Some(name), optional, create_nodes, resolution: resolution.into(), referents: referents.collect() }
+    }
+}
+
+impl TryFrom<named_devices::Referent> for Referent {
+    type Error = Malformed;
+
+    fn try_from(referent: named_devices::Referent) -> Result<Self, Malformed> {
+        let selector = referent.selector.ok_or(Malformed::Missing("selector"))?.try_into()?;
+        Ok(Self { selector, access: access(referent.access)?, node_path: referent.node_path })
+    }
+}
+
+impl TryFrom<wire::NamedDevices> for Named {
+    type Error = Malformed;
+
+    fn try_from(named: wire::NamedDevices) -> Result<Self, Malformed> {
+        let name = match named.name.ok_or(Malformed::Missing("name"))? {
+            WireName::Path(path) => Name::Path(path),
+            WireName::BlockDriver(driver) => Name::Driver(DeviceType::Block, driver),
+            WireName::CharDriver(driver) => Name::Driver(DeviceType::Char, driver),
+            WireName::Accelerator(name) => Name::Accelerator(name),
+        };
+        let resolution = match named.resolution.try_into().map_err(|_| Malformed::Missing("resolution"))? {
+            named_devices::Resolution::Resolved => Resolution::Resolved,
+            named_devices::Resolution::Pending => Resolution::Pending,
+            named_devices::Resolution::Lost => Resolution::Lost,
+        };
+        let (optional, create_nodes) = (named.optional, named.create_nodes);
+        Ok(Self { name, optional, create_nodes, resolution, referents: all(named.referents)? })
+    }
+}
+
+impl From<&Rule> for wire::Rule {
+    fn from(rule: &Rule) -> Self {
+        let subject = match &rule.subject {
+            Subject::Numbers(selector) => wire::rule::Subject::Numbers((*selector).into()),
+            Subject::Named(named) => wire::rule::Subject::Named(Box::new(named.as_ref().into())),
+        };
+        let verdict = wire::Verdict::from(rule.verdict).into();
+        Self { verdict, access: rule.access.bits().into(), subject: Some(subject) }
+    }
+}
+
+impl TryFrom<wire::Rule> for Rule {
+    type Error = Malformed;
+
+    fn try_from(rule: wire::Rule) -> Result<Self, Malformed> {
+        let verdict = rule.verdict().try_into()?;
+        let subject = match rule.subject.ok_or(Malformed::Missing("subject"))? {
+            wire::rule::Subject::Numbers(selector) => Subject::Numbers(selector.try_into()?),
+            wire::rule::Subject::Named(named) => Subject::Named(Box::new((*named).try_into()?)),
+        };
+        Ok(Self { verdict, access: access(rule.access)?, subject })
+    }
+}
+
+impl From<&RuleSet> for wire::RuleSet {
+    fn from(set: &RuleSet) -> Self {
+        let rules = |rules: &[Rule]| rules.iter().map(Into::into).collect();
+        let edits = set.edits.iter();
+        Self {
+            default: wire::Verdict::from(set.default).into(),
+            base: rules(&set.base),
+            edits: edits
+                .map(|(owner, own)| wire::rule_set::Edits { owner: owner.to_string(), rules: rules(own) })
+                .collect(),
+            fence: set.fence.as_ref().map(|fence| wire::rule_set::Fence {
+                denied: fence.denied.iter().map(|&selector| selector.into()).collect(),
+                spared: fence.spared.iter().map(|&node| Selector::from(node).into()).collect(),
+            }),
+            audit: set.audit,
+        }
+    }
+}
+
+impl TryFrom<wire::RuleSet> for RuleSet {
+    type Error = Malformed;
+
+    fn try_from(set: wire::RuleSet) -> Result<Self, Malformed> {
+        let default = set.default().try_into()?;
+        let edits =
+            set.edits.into_iter().map(|edits| all(edits.rules).map(|rules| (Owner::stored(edits.owner), rules)));
+        let fence = set.fence.map(|fence| {
+            let spared = fence.spared.into_iter().map(node).collect::<Result<_, _>>()?;
+            all(fence.denied).map(|denied| Fence { denied, spared })
+        });
+        Ok(Self {
+            default,
+            base: all(set.base)?,
+            fence: fence.transpose()?,
+            edits: edits.collect::<Result<_, _>>()?,
+            audit: set.audit,
+        })
+    }
+}
