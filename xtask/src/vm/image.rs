@@ -1,0 +1,95 @@
+//! The guest's kernel and root file system, built once for each recipe and never written again.
+
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::Shell;
+
+use crate::system;
+
+const BUILD_SCRIPT: &str = "build-image.sh";
+const RECIPE: [(&str, &str); 3] = [
+    (BUILD_SCRIPT, include_str!("build-image.sh")),
+    ("run-job", include_str!("guest/run-job")),
+    ("run-job.service", include_str!("guest/run-job.service")),
+];
+
+/// A series of Debian's cloud kernel.
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+pub enum Kernel {
+    #[default]
+    #[value(name = "6.1")]
+    V6_1,
+    #[value(name = "6.12")]
+    V6_12,
+}
+
+impl Kernel {
+    fn metapackage(self) -> &'static str {
+        match self {
+            Self::V6_1 => "linux-image-cloud-amd64",
+            Self::V6_12 => "linux-image-6.12-cloud-amd64",
+        }
+    }
+}
+
+/// A finished image in the cache.
+pub struct Image {
+    folder: PathBuf,
+}
+
+impl Image {
+    /// Finds the image in the cache, or builds it there.
+    pub fn cached(sh: &Shell, kernel: Kernel) -> Result<Self> {
+        let mut hasher = DefaultHasher::new();
+        RECIPE.hash(&mut hasher);
+        let name = format!("{}-{:016x}", kernel.metapackage(), hasher.finish());
+        let cache = sh.create_dir(cache_home()?.join("cgdev/vm"))?;
+        let folder = cache.join(&name);
+
+        // A run that comes while another is building waits for that image.
+        let lock = File::create(cache.join(format!("{name}.lock"))).context("cannot write to the image cache")?;
+        lock.lock().context("cannot lock the image cache")?;
+        if !folder.exists() {
+            eprintln!("building the guest's image in {}", folder.display());
+            let unfinished = cache.join(format!("{name}.unfinished"));
+            sh.remove_path(&unfinished)?;
+            build(sh, &unfinished, kernel)?;
+            fs::rename(&unfinished, &folder).context("cannot move the image into place")?;
+        }
+        Ok(Self { folder })
+    }
+
+    /// The kernel, which boots without an initramfs.
+    pub fn kernel(&self) -> PathBuf {
+        self.folder.join("vmlinuz")
+    }
+
+    /// The root file system, a sparse raw disk.
+    pub fn disk(&self) -> PathBuf {
+        self.folder.join("root.ext4")
+    }
+}
+
+fn build(sh: &Shell, folder: &Path, kernel: Kernel) -> Result<()> {
+    for (name, text) in RECIPE {
+        sh.write_file(folder.join(name), text)?;
+    }
+    system::as_root(sh, "unshare")
+        .args(["--mount", "bash"])
+        .arg(folder.join(BUILD_SCRIPT))
+        .arg(folder)
+        .arg(kernel.metapackage())
+        .run()
+        .context("cannot build the guest's image")
+}
+
+fn cache_home() -> Result<PathBuf> {
+    std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute())
+        .or_else(|| Some(std::env::home_dir()?.join(".cache")))
+        .context("no folder for the image cache: set XDG_CACHE_HOME")
+}
