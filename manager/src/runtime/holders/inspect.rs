@@ -1,0 +1,134 @@
+//! The devices that one process holds.
+
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+
+use cgdev_state::{Access, Node};
+use rustix::fs::{self as sys, AtFlags, Dir, Mode, OFlags, StatVfsMountFlags, StatxFlags};
+use rustix::io::Errno;
+
+use crate::runtime::members::has_exited;
+
+/// All of a process's references to one device.
+pub(crate) struct Hold {
+    /// A thread that has one of them.
+    pub(super) thread: u32,
+    pub(super) access: Access,
+    pub(super) open: bool,
+    pub(super) mapped: bool,
+}
+
+/// What was seen of a process. A process that has exited holds nothing.
+#[derive(Default)]
+pub(crate) struct Inspection {
+    pub(crate) holds: BTreeMap<Node, Hold>,
+    /// The first thing that could not be seen. The rest is still looked at, so one bad file hides no other.
+    pub(crate) failure: Option<io::Error>,
+}
+
+/// A folder of `/proc/TID` with a link to each file in use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Table {
+    Descriptors,
+    Mappings,
+}
+
+impl Inspection {
+    pub(crate) fn of(pid: u32, wanted: &dyn Fn(Node) -> bool) -> Self {
+        let mut inspection = Self::default();
+        let threads = inspection.note(pid, numbered_entries(format!("/proc/{pid}/task"))).unwrap_or_default();
+        let mut mappings_seen = false;
+        for thread in threads {
+            // Any thread may have unshared its descriptors. All share the mappings, but one that has exited shows none.
+            inspection.search(thread, Table::Descriptors, wanted);
+            mappings_seen = mappings_seen || inspection.search(thread, Table::Mappings, wanted);
+        }
+        inspection
+    }
+
+    /// Adds the holds in one table, and tells whether any of its files could be looked at.
+    fn search(&mut self, thread: u32, table: Table, wanted: &dyn Fn(Node) -> bool) -> bool {
+        // `/proc/PID/task/TID` has no `map_files`, but the unlisted `/proc/TID` does.
+        let name = if table == Table::Descriptors { "fd" } else { "map_files" };
+        let opened =
+            File::open(format!("/proc/{thread}/{name}")).and_then(|links| Ok((Dir::read_from(&links)?, links)));
+        let Some((entries, links)) = self.note(thread, opened) else { return false };
+        let mut any = false;
+        for entry in entries {
+            let Some(entry) = self.note(thread, entry.map_err(io::Error::from)) else { break };
+            let link = entry.file_name();
+            if link.to_bytes().starts_with(b".") {
+                continue;
+            }
+            let node = self.note(thread, device_behind(&links, link));
+            any |= node.is_some();
+            let Some(node) = node.flatten().filter(|&node| wanted(node)) else { continue };
+            let Some(access) = self.note(thread, access_held(thread, &links, link)).flatten() else { continue };
+            let hold = self.holds.entry(node).or_insert(Hold { thread, access, open: false, mapped: false });
+            hold.access |= access;
+            hold.open |= table == Table::Descriptors;
+            hold.mapped |= table == Table::Mappings;
+        }
+        any
+    }
+
+    /// Keeps an error as the failure, unless it only says that a file was closed or the thread has exited.
+    fn note<T>(&mut self, thread: u32, result: io::Result<T>) -> Option<T> {
+        // The links of a thread that has just gone give `EACCES`.
+        let matters = |error: &io::Error| !has_exited(error) && Path::new(&format!("/proc/{thread}")).exists();
+        result
+            .map_err(|error| {
+                if self.failure.is_none() && matters(&error) {
+                    self.failure = Some(error);
+                }
+            })
+            .ok()
+    }
+}
+
+/// The device that a link leads to, if it is one.
+fn device_behind(links: &File, link: &CStr) -> io::Result<Option<Node>> {
+    // A file's type never changes, so there is no need to ask a network or FUSE server that may hang.
+    match sys::statx(links, link, AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT, StatxFlags::TYPE) {
+        Ok(file) => Ok(Node::from_stat(file.stx_mode.into(), sys::makedev(file.stx_rdev_major, file.stx_rdev_minor))),
+        // A user's FUSE mount refuses even root, but says without asking its server that it allows no devices.
+        Err(Errno::ACCESS) => {
+            let file = sys::openat(links, link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            let no_devices = sys::fstatvfs(file)?.f_flag.contains(StatVfsMountFlags::NODEV);
+            if no_devices { Ok(None) } else { Err(Errno::ACCESS.into()) }
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// What the file behind a link was opened for, which the link's own mode tells. `None` for `O_PATH`.
+fn access_held(thread: u32, links: &File, link: &CStr) -> io::Result<Option<Access>> {
+    let mode = Mode::from_raw_mode(sys::statat(links, link, AtFlags::SYMLINK_NOFOLLOW)?.st_mode);
+    let mut access = Access::empty();
+    access.set(Access::READ, mode.contains(Mode::RUSR));
+    access.set(Access::WRITE, mode.contains(Mode::WUSR));
+    if !access.is_empty() {
+        return Ok(Some(access));
+    }
+    // Either `O_PATH`, or access mode 3, which is checked as read and write and opens the device for ioctl alone.
+    let info = File::open(format!("/proc/{thread}/fdinfo/{}", link.to_string_lossy()))?;
+    for line in BufReader::new(info).lines() {
+        if let Some(octal) = line?.strip_prefix("flags:") {
+            let flags = OFlags::from_bits_retain(u32::from_str_radix(octal.trim(), 8).map_err(io::Error::other)?);
+            return Ok((!flags.contains(OFlags::PATH)).then_some(Access::READ | Access::WRITE));
+        }
+    }
+    Err(io::Error::other("fdinfo has no flags"))
+}
+
+/// The pids in `/proc`, or the threads in `/proc/PID/task`.
+pub(crate) fn numbered_entries(folder: impl AsRef<Path>) -> io::Result<Vec<u32>> {
+    let mut numbers = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        numbers.extend(entry?.file_name().to_str().and_then(|name| name.parse::<u32>().ok()));
+    }
+    Ok(numbers)
+}

@@ -1,0 +1,197 @@
+//! Finds the cgroup of a systemd unit or a container, by the names in the cgroup tree.
+//!
+//! A tenant chooses the names below its own cgroup. So a search looks first where only the host writes, and what a
+//! tenant has named never wins over what is found there.
+
+mod layout;
+#[cfg(test)]
+mod tests;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use cgdev_state::Text;
+
+use self::layout::Role;
+use super::unit::{UnitKind, UnitName};
+
+/// No runtime nests this deep, and it keeps a tenant's longest names within `PATH_MAX`.
+const MAX_DEPTH: usize = 14;
+
+/// How many matches an error message spells out.
+const MAX_LISTED: usize = 20;
+
+/// Why a unit or container was not found.
+#[derive(Debug, thiserror::Error)]
+pub enum LocateError {
+    /// The text cannot name a unit with a cgroup.
+    #[error("`{}` is not the name of a service, scope, slice, socket, mount or swap unit", Text(.0))]
+    BadUnitName(String),
+    /// An empty prefix would match any container.
+    #[error("the container id is empty")]
+    EmptyId,
+    /// No cgroup has the unit's name.
+    #[error("unit {0} has no cgroup; check that it is running, and use its own name rather than an alias")]
+    NoUnit(String),
+    /// No cgroup has the container's id.
+    #[error("no running container has an id that starts with `{}`; give its id, not its name, or pid:N", Text(.0))]
+    NoContainer(String),
+    /// Several cgroups fit.
+    #[error("`{}` matches {} cgroups; give one of their paths:{}", Text(.query), .matches.len(), list(.matches))]
+    Ambiguous {
+        /// What was looked for.
+        query: String,
+        /// The cgroups, relative to the cgroup2 root.
+        matches: Vec<PathBuf>,
+    },
+    /// Part of the tree could not be read, so no match is known to be the only one.
+    #[error("cannot list the cgroups in {}", Text(.path.display()))]
+    List {
+        /// The folder.
+        path: PathBuf,
+        /// The cause.
+        source: io::Error,
+    },
+}
+
+fn list(matches: &[PathBuf]) -> String {
+    matches.iter().take(MAX_LISTED).map(|path| format!("\n  /{}", Text(path.display()))).collect()
+}
+
+/// The cgroup of a unit, relative to `root`, the cgroup2 mount.
+///
+/// Units of user managers and containers are considered only if the system's manager runs none of that name.
+pub(crate) fn unit(root: &Path, name: &str) -> Result<PathBuf, LocateError> {
+    let name = UnitName::typed(name).ok_or_else(|| LocateError::BadUnitName(name.to_owned()))?;
+    if name.as_str() == "-.slice" {
+        return Ok(PathBuf::new());
+    }
+    let unit_of = |cgroup: &Path| cgroup.file_name().and_then(UnitName::of_cgroup);
+    let mut search = Search::new(root)?;
+    let mut matches = Vec::new();
+    let visit = |cgroup: &Path, matches: &mut Vec<PathBuf>| {
+        let unit = unit_of(cgroup);
+        if unit.as_ref() == Some(&name) {
+            matches.push(cgroup.to_owned());
+        }
+        if unit.is_some_and(|unit| unit.kind() == UnitKind::Slice) { Below::Host } else { Below::Tenant }
+    };
+    search.host(|cgroup| visit(cgroup, &mut matches))?;
+    if matches.is_empty() {
+        search.tenants(|cgroup| visit(cgroup, &mut matches))?;
+        if let [only] = &matches[..] {
+            tracing::warn!("{name} is not a system unit; using /{}, which its parent named", Text(only.display()));
+        }
+    }
+    only(name.as_str(), matches)?.ok_or_else(|| LocateError::NoUnit(name.to_string()))
+}
+
+/// The topmost cgroup of the container whose id is or starts with `id`, relative to `root`, the cgroup2 mount.
+///
+/// Nothing inside a container is looked at. Rootless containers and those inside a service are found, but anyone may
+/// name those, so they can make a prefix ambiguous and cannot capture it.
+pub(crate) fn container(root: &Path, id: &str) -> Result<PathBuf, LocateError> {
+    if id.is_empty() {
+        return Err(LocateError::EmptyId);
+    }
+    let mut search = Search::new(root)?;
+    let mut matches = Vec::new();
+    let visit = |cgroup: &Path, matches: &mut Vec<PathBuf>| match layout::role(cgroup) {
+        Role::Container(found) if found.starts_with(id) => {
+            matches.push(cgroup.to_owned());
+            Below::Skip
+        }
+        Role::Container(_) | Role::Closed => Below::Skip,
+        Role::Parent if cgroup.extension().is_some_and(|suffix| suffix == "service") => Below::Tenant,
+        Role::Parent => Below::Host,
+    };
+    search.host(|cgroup| visit(cgroup, &mut matches))?;
+    let is_exact = |cgroup: &PathBuf| layout::role(cgroup) == Role::Container(id);
+    if matches.iter().any(is_exact) {
+        matches.retain(is_exact);
+    } else {
+        search.tenants(|cgroup| visit(cgroup, &mut matches))?;
+    }
+    only(id, matches)?.ok_or_else(|| LocateError::NoContainer(id.to_owned()))
+}
+
+fn only(query: &str, mut matches: Vec<PathBuf>) -> Result<Option<PathBuf>, LocateError> {
+    if matches.len() > 1 {
+        matches.sort();
+        return Err(LocateError::Ambiguous { query: query.to_owned(), matches });
+    }
+    Ok(matches.pop())
+}
+
+/// Who names the cgroups below one.
+enum Below {
+    Host,
+    Tenant,
+    /// It does not matter: they are not searched.
+    Skip,
+}
+
+/// A walk of the cgroup tree in two rounds. Each list holds cgroups whose children are yet to be visited.
+struct Search<'a> {
+    root: &'a Path,
+    /// A cgroup with another owner than the root's has been delegated.
+    host_uid: u32,
+    host: Vec<PathBuf>,
+    tenants: Vec<PathBuf>,
+}
+
+impl<'a> Search<'a> {
+    fn new(root: &'a Path) -> Result<Self, LocateError> {
+        let metadata = fs::metadata(root).map_err(|source| LocateError::List { path: root.to_owned(), source })?;
+        Ok(Self { root, host_uid: metadata.uid(), host: vec![PathBuf::new()], tenants: Vec::new() })
+    }
+
+    /// Visits the cgroups that the host named.
+    fn host(&mut self, mut visit: impl FnMut(&Path) -> Below) -> Result<(), LocateError> {
+        while let Some(parent) = self.host.pop() {
+            if fs::metadata(self.root.join(&parent)).is_ok_and(|metadata| metadata.uid() != self.host_uid) {
+                self.tenants.push(parent);
+                continue;
+            }
+            for child in self.children(&parent)? {
+                match visit(&child) {
+                    Below::Host => self.host.push(child),
+                    Below::Tenant => self.tenants.push(child),
+                    Below::Skip => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Visits the cgroups that [`Self::host`] set aside.
+    fn tenants(&mut self, mut visit: impl FnMut(&Path) -> Below) -> Result<(), LocateError> {
+        while let Some(parent) = self.tenants.pop() {
+            let children = self.children(&parent)?;
+            self.tenants.extend(children.into_iter().filter(|child| !matches!(visit(child), Below::Skip)));
+        }
+        Ok(())
+    }
+
+    fn children(&self, parent: &Path) -> Result<Vec<PathBuf>, LocateError> {
+        let path = self.root.join(parent);
+        let list = || {
+            let mut children = Vec::new();
+            // Most cgroups are leaves. Two links say so, without listing dozens of control files.
+            if parent.iter().count() < MAX_DEPTH && fs::metadata(&path)?.nlink() != 2 {
+                for entry in fs::read_dir(&path)? {
+                    let entry = entry?;
+                    if entry.file_type()?.is_dir() {
+                        children.push(parent.join(entry.file_name()));
+                    }
+                }
+            }
+            io::Result::Ok(children)
+        };
+        match list() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            listed => listed.map_err(|source| LocateError::List { path, source }),
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Containers, systemd units and the processes in them.
+//!
+//! Everything inside a container is hostile input: the names of its cgroups and processes, and its whole file tree.
+
+pub(crate) mod holders;
+pub(crate) mod locate;
+mod members;
+pub(crate) mod nodes;
+pub(crate) mod root;
+pub(crate) mod signal;
+pub(crate) mod state;
+#[cfg(feature = "systemd")]
+pub(crate) mod systemd;
+pub(crate) mod unit;
+
+#[cfg(test)]
+mod scratch;

@@ -1,0 +1,196 @@
+//! Makes and removes device nodes in a container's `/dev`.
+//!
+//! The container can change that folder at any moment. So no write follows a symlink or crosses a mount, which keeps
+//! it on the container's own tmpfs, and owner and mode are set through a descriptor that has been checked, never by name.
+
+mod fresh;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Component, Path, PathBuf};
+
+use cgdev_state::{Node, Text};
+use rustix::fs::{self as sys, AtFlags, Mode, OFlags, ResolveFlags, StatVfsMountFlags, StatxFlags};
+use rustix::io::Errno;
+
+use self::fresh::Staged;
+use super::root::ContainerDev;
+
+/// Why a node was not made or removed.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {} in the container", Text(.path.display()))]
+pub struct NodeError {
+    action: &'static str,
+    /// The node's path in the container.
+    pub path: PathBuf,
+    /// What stood in the way.
+    #[source]
+    pub obstacle: Obstacle,
+}
+
+/// The cause of a [`NodeError`].
+#[derive(Debug, thiserror::Error)]
+pub enum Obstacle {
+    /// The path is not a plain one below `/dev`.
+    #[error("nodes are made only below /dev")]
+    OutsideDev,
+    /// The path may lead to a folder of the host's.
+    #[error("one of its folders is a symlink, a file or another mount")]
+    Diverted,
+    /// The node could not be opened.
+    #[error("its mount is nodev or was made in a user namespace, so no node works there; bind-mount the host's node")]
+    Useless,
+    /// What was just made is no longer under its name.
+    #[error("the container replaced it while it was being made")]
+    Replaced,
+    /// A system call failed.
+    #[error(transparent)]
+    System(#[from] io::Error),
+}
+
+impl From<Errno> for Obstacle {
+    fn from(errno: Errno) -> Self {
+        match errno {
+            Errno::LOOP | Errno::XDEV | Errno::NOTDIR => Self::Diverted,
+            // A filesystem mounted in a user namespace has no number for the host's root.
+            Errno::OVERFLOW => Self::Useless,
+            other => Self::System(other.into()),
+        }
+    }
+}
+
+/// What tells a file from one that takes its name later. Renaming it or changing its mode leaves this the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Identity {
+    pub(crate) filesystem: u64,
+    pub(crate) inode: u64,
+    /// Nanoseconds since the epoch, or 0 where tmpfs keeps no birth time. A new tmpfs may reuse the other two.
+    pub(crate) born_ns: u64,
+}
+
+/// The record of a node that cgdev made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct MadeNode {
+    /// Its path in the container.
+    pub(crate) path: PathBuf,
+    pub(crate) node: Node,
+    pub(crate) identity: Identity,
+}
+
+/// What has a node's name already.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Existing {
+    /// A node of the same device.
+    Same,
+    /// Another device's node, a symlink or any other file.
+    Other,
+}
+
+/// The outcome of [`ContainerDev::create`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Creation {
+    Made(MadeNode),
+    /// The name was taken, and what has it was left alone.
+    Found(Existing),
+}
+
+impl ContainerDev {
+    /// What is at `path`, where `node` would go. Changes nothing.
+    pub(crate) fn existing(&self, path: &Path, node: Node) -> Result<Option<Existing>, NodeError> {
+        self.look(path, node).map_err(failed("make", path))
+    }
+
+    /// Makes `node` at `path`, with its folders and the permissions in `mode`, owned by the container's root.
+    ///
+    /// The node takes its name only once it is complete and known to work.
+    pub(crate) fn create(&self, path: &Path, node: Node, mode: u32) -> Result<Creation, NodeError> {
+        let create = || {
+            if let Some(existing) = self.look(path, node)? {
+                return Ok(Creation::Found(existing));
+            }
+            let (parents, name) = split(path)?;
+            fresh::check_nodes_work(&self.folder)?;
+            let mut folder = self.folder.try_clone()?;
+            for parent in parents {
+                folder = fresh::folder(&folder, parent, self.owner)?;
+            }
+            let staged = Staged::new(&folder, node)?;
+            fresh::give(&staged.file, self.owner, Mode::from_raw_mode(mode & 0o777))?;
+            let (_, identity) = identify(&staged.file)?;
+            match staged.name(name) {
+                Ok(()) => Ok(Creation::Made(MadeNode { path: path.to_owned(), node, identity })),
+                Err(Errno::EXIST) => self.look(path, node)?.map(Creation::Found).ok_or(Obstacle::Replaced),
+                Err(errno) => Err(errno.into()),
+            }
+        };
+        create().map_err(failed("make", path))
+    }
+
+    /// Removes a node if it is still the one that was made, and tells whether it was. Its folders stay.
+    pub(crate) fn remove(&self, made: &MadeNode) -> Result<bool, NodeError> {
+        let remove = || {
+            let (parents, name) = split(&made.path)?;
+            let unlink = || {
+                let folder = open(&self.folder, Path::new(".").join(parents), OFlags::DIRECTORY, SAME_MOUNT)?;
+                if identify(&open(&folder, name, OFlags::NOFOLLOW, SAME_MOUNT)?)? != (Some(made.node), made.identity) {
+                    return Ok(false);
+                }
+                // Nothing unlinks by descriptor. A container that swaps the name just now loses a file of its own.
+                sys::unlinkat(&folder, name, AtFlags::empty()).map(|()| true)
+            };
+            match unlink() {
+                Err(Errno::NOENT | Errno::LOOP | Errno::XDEV | Errno::NOTDIR) => Ok(false),
+                removed => Ok(removed?),
+            }
+        };
+        remove().map_err(failed("remove", &made.path))
+    }
+
+    fn look(&self, path: &Path, node: Node) -> Result<Option<Existing>, Obstacle> {
+        let (parents, name) = split(path)?;
+        // Looking may cross mounts: in a user namespace, runtimes bind-mount each node.
+        let file = match open(&self.folder, parents.join(name), OFlags::NOFOLLOW, NO_SYMLINKS) {
+            Err(Errno::NOENT) => return Ok(None),
+            file => file?,
+        };
+        if identify(&file)?.0 != Some(node) {
+            return Ok(Some(Existing::Other));
+        }
+        if sys::fstatvfs(&file)?.f_flag.contains(StatVfsMountFlags::NODEV) {
+            return Err(Obstacle::Useless);
+        }
+        Ok(Some(Existing::Same))
+    }
+}
+
+const NO_SYMLINKS: ResolveFlags = ResolveFlags::IN_ROOT.union(ResolveFlags::NO_SYMLINKS);
+const SAME_MOUNT: ResolveFlags = NO_SYMLINKS.union(ResolveFlags::NO_XDEV);
+
+/// Opens with `O_PATH`, so that no driver runs and no FIFO blocks.
+fn open(folder: impl AsFd, path: impl AsRef<Path>, flags: OFlags, resolve: ResolveFlags) -> Result<OwnedFd, Errno> {
+    sys::openat2(folder, path.as_ref(), flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve)
+}
+
+/// The folders between `/dev` and a node, and its name.
+fn split(path: &Path) -> Result<(&Path, &OsStr), Obstacle> {
+    let below = path.strip_prefix("/dev").ok();
+    let plain = below.filter(|below| below.components().all(|part| matches!(part, Component::Normal(_))));
+    plain.and_then(|plain| plain.parent().zip(plain.file_name())).ok_or(Obstacle::OutsideDev)
+}
+
+/// Which device a file is a node of, if any, and which file it is.
+fn identify(file: &OwnedFd) -> Result<(Option<Node>, Identity), Errno> {
+    let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::BTIME;
+    let stat = sys::statx(file, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted)?;
+    let node = Node::from_stat(stat.stx_mode.into(), sys::makedev(stat.stx_rdev_major, stat.stx_rdev_minor));
+    let born = std::time::Duration::new(stat.stx_btime.tv_sec.try_into().unwrap_or(0), stat.stx_btime.tv_nsec);
+    let filesystem = sys::makedev(stat.stx_dev_major, stat.stx_dev_minor);
+    Ok((node, Identity { filesystem, inode: stat.stx_ino, born_ns: born.as_nanos() as u64 }))
+}
+
+fn failed(action: &'static str, path: &Path) -> impl FnOnce(Obstacle) -> NodeError {
+    move |obstacle| NodeError { action, path: path.to_owned(), obstacle }
+}

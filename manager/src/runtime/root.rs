@@ -1,0 +1,159 @@
+//! Opens a container's `/dev`, having made sure that it is the container's alone.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use cgdev_state::Text;
+use procfs::process::Process;
+use procfs::{ProcError, ProcResult};
+use rustix::fs::{self as sys, Gid, Mode, OFlags, ResolveFlags, Uid};
+use rustix::io::Errno;
+
+use super::members::Members;
+
+/// How often to try `openat2`, which gives up on `..` whenever anything is renamed or mounted meanwhile.
+const RESOLVE_ATTEMPTS: usize = 16;
+
+/// Why there is no `/dev` to make nodes in.
+#[derive(Debug, thiserror::Error)]
+pub enum RootError {
+    /// The cgroup is empty, or its container has just exited.
+    #[error("no process runs in {}, so it has no /dev to make nodes in", Text(.0.display()))]
+    NoProcess(PathBuf),
+    /// The cgroup is a parent of containers.
+    #[error("{} holds more than one container; name one of them", Text(.0.display()))]
+    SeveralContainers(PathBuf),
+    /// A node made there would show outside the container, or outlive it.
+    #[error("the /dev of process {0} is not a tmpfs of its own, and cgdev makes no nodes in the host's folders")]
+    SharedDev(i32),
+    /// There is nobody to own the nodes.
+    #[error("the user namespace of process {0} has no root to own the nodes")]
+    NoRootUser(i32),
+    /// The cgroup could not be read.
+    #[error("cannot list the processes in {}", Text(.path.display()))]
+    List {
+        /// The cgroup's folder.
+        path: PathBuf,
+        /// The cause.
+        source: io::Error,
+    },
+    /// The process or its root could not be read.
+    #[error("cannot open the /dev of process {pid}")]
+    Open {
+        /// The process.
+        pid: i32,
+        /// The cause.
+        source: ProcError,
+    },
+}
+
+/// A container's own `/dev`. It stays that folder whatever the container mounts or renames afterwards.
+#[derive(Debug)]
+pub(crate) struct ContainerDev {
+    pub(super) folder: OwnedFd,
+    /// The container's root user and group, as the host numbers them.
+    pub(super) owner: (Uid, Gid),
+}
+
+impl ContainerDev {
+    /// The `/dev` of the container that runs in the cgroup whose folder is `cgroup`, or below it.
+    ///
+    /// That is the one its oldest process sees: later ones may have made sandboxes of their own.
+    pub(crate) fn of_cgroup(cgroup: &Path) -> Result<Self, RootError> {
+        let members =
+            || Members::of(cgroup)?.processes().map(|pids| Vec::from_iter(pids.into_iter().map(u32::cast_signed)));
+        let members = || members().map_err(|source| RootError::List { path: cgroup.to_owned(), source });
+        let mut entered = entry_processes(&members()?)?;
+        // Each process is now held by a descriptor of its `/proc` folder, which dies with it rather than follow its
+        // pid. So if it can still be read after this, it is the one that this second look found in the cgroup.
+        let still_inside = members()?;
+        entered.retain(|process| still_inside.binary_search(&process.pid()).is_ok());
+
+        let (oldest, others) = entered.split_first().ok_or_else(|| RootError::NoProcess(cgroup.to_owned()))?;
+        let dev = Self::open(oldest, Path::new("/"))?;
+        let namespace = |process: &Process| Some(process.open_relative("ns/mnt").ok()?.metadata().ok()?.ino());
+        // A runtime's `exec` passes through the cgroup with the host's `/dev`; that is no second container.
+        let is_another = |other| namespace(other) != namespace(oldest) && Self::open(other, Path::new("/")).is_ok();
+        if others.iter().any(is_another) {
+            return Err(RootError::SeveralContainers(cgroup.to_owned()));
+        }
+        Ok(dev)
+    }
+
+    /// The `/dev` of a container in its `createRuntime` hook, when its first process `pid` has made its mounts under
+    /// `rootfs`, an absolute path, but not yet moved there. The runtime has not reaped `pid`, so it cannot be reused.
+    pub(crate) fn before_pivot(pid: u32, rootfs: &Path) -> Result<Self, RootError> {
+        let pid = pid.cast_signed();
+        Self::open(&Process::new(pid).map_err(|source| RootError::Open { pid, source })?, rootfs)
+    }
+
+    fn open(process: &Process, rootfs: &Path) -> Result<Self, RootError> {
+        let pid = process.pid();
+        let failed = |source| RootError::Open { pid, source };
+        let folder = open_dev(process, rootfs).map_err(failed)?.ok_or(RootError::SharedDev(pid))?;
+        if !is_private_tmpfs(process, &folder).map_err(failed)? {
+            return Err(RootError::SharedDev(pid));
+        }
+        let uid = root_id(process, "uid_map").map_err(failed)?.map(Uid::from_raw);
+        let gid = root_id(process, "gid_map").map_err(failed)?.map(Gid::from_raw);
+        Ok(Self { folder, owner: uid.zip(gid).ok_or(RootError::NoRootUser(pid))? })
+    }
+}
+
+/// Those of the sorted `pids` whose parent is not among them, oldest first: a container's init, and its `exec`s.
+fn entry_processes(pids: &[i32]) -> Result<Vec<Process>, RootError> {
+    let mut entered = Vec::new();
+    for &pid in pids {
+        match Process::new(pid).and_then(|process| Ok((process.stat()?, process))) {
+            Ok((stat, process)) if pids.binary_search(&stat.ppid).is_err() => entered.push((stat.starttime, process)),
+            Ok(_) | Err(ProcError::NotFound(_)) => {}
+            Err(source) => return Err(RootError::Open { pid, source }),
+        }
+    }
+    entered.sort_by_key(|(started, _)| *started);
+    Ok(entered.into_iter().map(|(_, process)| process).collect())
+}
+
+/// `None` if `dev` is missing or no real folder: a symlink could lead to a volume that the host shares.
+fn open_dev(process: &Process, rootfs: &Path) -> ProcResult<Option<OwnedFd>> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let root: File = process.open_relative_flags("root", flags)?;
+    let in_root = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+    let mut attempts = (0..RESOLVE_ATTEMPTS).map(|_| sys::openat2(&root, rootfs, flags, Mode::empty(), in_root));
+    let rootfs = attempts.find(|attempt| !matches!(attempt, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN));
+    match sys::openat2(rootfs.map_err(io::Error::from)?, "dev", flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        Ok(dev) => Ok(Some(dev)),
+        Err(Errno::NOENT | Errno::LOOP | Errno::NOTDIR) => Ok(None),
+        Err(error) => Err(io::Error::from(error).into()),
+    }
+}
+
+/// Whether `folder` is on a tmpfs that is mounted for `process` and not for us.
+///
+/// The type comes from `mountinfo`, since `statfs` calls the host's devtmpfs a tmpfs too.
+fn is_private_tmpfs(process: &Process, folder: &OwnedFd) -> ProcResult<bool> {
+    let device = sys::fstat(folder).map_err(io::Error::from)?.st_dev;
+    let device = format!("{}:{}", sys::major(device), sys::minor(device));
+    let mut theirs = Vec::new();
+    process.open_relative("mountinfo")?.read_to_end(&mut theirs)?;
+    let ours = fs::read("/proc/self/mountinfo")?;
+    Ok(filesystem_type(&theirs, &device).as_deref() == Some("tmpfs") && filesystem_type(&ours, &device).is_none())
+}
+
+/// `procfs` refuses the whole table if one mount point is not UTF-8. The kernel escapes spaces and newlines in it.
+fn filesystem_type(mountinfo: &[u8], device: &str) -> Option<String> {
+    let mountinfo = String::from_utf8_lossy(mountinfo);
+    let mount = mountinfo.lines().find(|mount| mount.split(' ').nth(2) == Some(device))?;
+    Some(mount.split_once(" - ")?.1.split(' ').next()?.to_owned())
+}
+
+/// The id that a `uid_map` or `gid_map` gives to 0.
+fn root_id(process: &Process, map: &str) -> ProcResult<Option<u32>> {
+    let ranges = io::read_to_string(process.open_relative(map)?)?;
+    let outside = ranges.lines().find_map(|range| range.trim_start().strip_prefix("0 ")?.split_whitespace().next());
+    // An id that our own namespace lacks reads as -1.
+    Ok(outside.and_then(|id| id.parse().ok()).filter(|&id| id != u32::MAX))
+}

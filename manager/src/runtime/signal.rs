@@ -1,0 +1,113 @@
+//! Signals the holders of a device, and no other process that has come by one of their pids.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use cgdev_state::Node;
+use rustix::io::Errno;
+pub(crate) use rustix::process::Signal;
+use rustix::process::{Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
+
+use super::holders::{Inspection, ScanError, numbered_entries};
+use super::members::{Members, has_exited};
+
+/// How many pidfds are open at once. They share one reading of the cgroup's members.
+const BATCH: usize = 128;
+
+/// What became of one process.
+#[derive(Debug)]
+pub(crate) enum Delivery {
+    /// The signal was sent. The process holds the device until it has exited, so scan again.
+    Sent,
+    /// It has exited, left the cgroup or let go of the device.
+    NotNeeded,
+    /// It is the calling process.
+    Ourselves,
+    /// It could not be checked or signalled.
+    Failed(io::Error),
+}
+
+/// Sends `signal` to each of `pids` that is still in the subtree of the cgroup whose folder is `cgroup`, and still holds
+/// a device that `wanted` picks. The result has one entry for each distinct pid.
+pub(crate) fn send(
+    cgroup: &Path,
+    pids: impl IntoIterator<Item = u32>,
+    wanted: &dyn Fn(Node) -> bool,
+    signal: Signal,
+) -> Result<Vec<(u32, Delivery)>, ScanError> {
+    let pids = Vec::from_iter(BTreeSet::from_iter(pids));
+    let mut deliveries = Vec::new();
+    for batch in pids.chunks(BATCH) {
+        // The pidfds come first. If a pid is reused after that, the checks see the newcomer but the signal misses it.
+        let pidfds: Vec<_> = batch.iter().map(|&pid| open(pid)).collect();
+        let members = Members::of(cgroup).map_err(|source| ScanError { path: cgroup.to_owned(), source })?;
+        for (&pid, pidfd) in batch.iter().zip(pidfds) {
+            let delivery = match pidfd.and_then(|pidfd| deliver(pid, &pidfd, &members, wanted, signal)) {
+                Ok(delivery) => delivery,
+                Err(error) if has_exited(&error) => Delivery::NotNeeded,
+                Err(error) => Delivery::Failed(error),
+            };
+            deliveries.push((pid, delivery));
+        }
+    }
+    Ok(deliveries)
+}
+
+fn open(pid: u32) -> io::Result<OwnedFd> {
+    let pid = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(Errno::SRCH)?;
+    Ok(pidfd_open(pid, PidfdFlags::empty())?)
+}
+
+fn deliver(
+    pid: u32,
+    pidfd: &OwnedFd,
+    members: &Members,
+    wanted: &dyn Fn(Node) -> bool,
+    signal: Signal,
+) -> io::Result<Delivery> {
+    if pid == std::process::id() {
+        return Ok(Delivery::Ourselves);
+    }
+    if !numbered_entries(format!("/proc/{pid}/task"))?.iter().any(|thread| members.threads.contains(thread)) {
+        return Ok(Delivery::NotNeeded);
+    }
+    let Inspection { holds, failure } = Inspection::of(pid, wanted);
+    if holds.is_empty() {
+        return failure.map_or(Ok(Delivery::NotNeeded), Err);
+    }
+    pidfd_send_signal(pidfd, signal)?;
+    Ok(Delivery::Sent)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
+    use super::*;
+    use crate::runtime::scratch::{Scratch, is_full};
+
+    #[test]
+    fn only_holders_inside_the_cgroup_are_signalled() {
+        let Some(scratch) = Scratch::new() else { return };
+        let mut holder = scratch.shell("target/below", "exec 3</dev/full");
+        let mut bystander = scratch.shell("target", "");
+        let mut outsider = scratch.shell("target-2", "exec 3</dev/full");
+        let pids = [holder.pid(), holder.pid(), bystander.pid(), outsider.pid(), std::process::id(), 0, u32::MAX];
+
+        let deliveries = send(&scratch.cgroup("target"), pids, &is_full, Signal::KILL).unwrap();
+
+        assert_eq!(deliveries.len(), 6);
+        for (pid, delivery) in deliveries {
+            match delivery {
+                Delivery::Sent => assert_eq!(pid, holder.pid()),
+                Delivery::Ourselves => assert_eq!(pid, std::process::id()),
+                Delivery::NotNeeded => assert!(pid != holder.pid() && pid != std::process::id()),
+                Delivery::Failed(error) => panic!("{pid}: {error}"),
+            }
+        }
+        assert_eq!(holder.finish().signal(), Some(Signal::KILL.as_raw()));
+        assert_eq!((bystander.finish().signal(), outsider.finish().signal()), (None, None));
+    }
+}

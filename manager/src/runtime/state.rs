@@ -1,0 +1,97 @@
+//! The container's state, which an OCI runtime writes to a hook's standard input.
+
+use std::io::{self, Read};
+use std::path::PathBuf;
+
+use cgdev_state::Text;
+use serde::Deserialize;
+
+/// Annotations make up most of a state, and Kubernetes caps those of a pod at 256 KiB.
+const MAX_BYTES: u64 = 4 << 20;
+
+/// Why a hook's input is not a container's state.
+#[derive(Debug, thiserror::Error)]
+pub enum HookStateError {
+    /// Reading failed.
+    #[error("cannot read the container's state")]
+    Read(#[source] io::Error),
+    /// There is more input than any runtime writes.
+    #[error("the container's state is larger than {} MiB", MAX_BYTES >> 20)]
+    TooLarge,
+    /// The input is not the JSON of a state. The parser's message may quote it, so it is shown as text.
+    #[error("expected a container's state as an OCI runtime writes it: {}", Text(.0))]
+    Malformed(serde_json::Error),
+}
+
+/// Where a container is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Status {
+    Creating,
+    Created,
+    Running,
+    Stopped,
+    /// Runtimes may add their own, such as `paused`.
+    #[serde(other)]
+    Other,
+}
+
+/// What a hook is told. Annotations are not kept: whoever starts a container chooses them.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub(crate) struct HookState {
+    pub(crate) id: String,
+    pub(crate) status: Status,
+    /// The folder of the container's `config.json`.
+    pub(crate) bundle: PathBuf,
+    pid: Option<i32>,
+}
+
+impl HookState {
+    pub(crate) fn read(input: impl Read) -> Result<Self, HookStateError> {
+        let mut json = Vec::new();
+        input.take(MAX_BYTES + 1).read_to_end(&mut json).map_err(HookStateError::Read)?;
+        if json.len() as u64 > MAX_BYTES {
+            return Err(HookStateError::TooLarge);
+        }
+        serde_json::from_slice(&json).map_err(HookStateError::Malformed)
+    }
+
+    /// The container's first process. Once it has stopped, runtimes leave the pid out or write a placeholder.
+    pub(crate) fn pid(&self) -> Option<u32> {
+        self.pid.and_then(|pid| u32::try_from(pid).ok()).filter(|&pid| pid != 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn annotations_and_unknown_fields_are_ignored() {
+        let json = r#"{"ociVersion":"1.0.2","id":"a","status":"creating","pid":7,"bundle":"/b",
+                       "annotations":{"pid":"1"},"root":"/r"}"#;
+        let state = HookState::read(json.as_bytes()).unwrap();
+        assert_eq!(state, HookState { id: "a".into(), status: Status::Creating, bundle: "/b".into(), pid: Some(7) });
+        assert_eq!(state.pid(), Some(7));
+    }
+
+    #[test]
+    fn a_placeholder_is_not_a_pid() {
+        for pid in ["", r#","pid":0"#, r#","pid":-1"#] {
+            let json = format!(r#"{{"id":"a","status":"paused","bundle":"/b"{pid}}}"#);
+            assert_eq!(HookState::read(json.as_bytes()).unwrap().pid(), None);
+        }
+    }
+
+    #[test]
+    fn other_input_is_refused() {
+        for json in ["", "{}", r#"{"id":"a","status":"created","bundle":"/b","pid":4294967297}"#] {
+            assert!(matches!(HookState::read(json.as_bytes()), Err(HookStateError::Malformed(_))), "{json}");
+        }
+    }
+
+    #[test]
+    fn endless_input_is_refused() {
+        assert!(matches!(HookState::read(io::repeat(b' ')), Err(HookStateError::TooLarge)));
+    }
+}
