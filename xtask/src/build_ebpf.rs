@@ -1,0 +1,114 @@
+//! `cargo xtask build-ebpf`: builds the reporter into the object that `cgdev-ebpf` embeds.
+//!
+//! The object is checked in so that users need only stable Rust. The same sources and tools give the same bytes in any
+//! folder, which is how `--check` tells that it is stale.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::workspace;
+
+/// Another compiler gives other bytes.
+const RUST_VERSION: &str = "1.95.0";
+/// It links with the LLVM of the compiler, so the two versions move together.
+const LINKER_VERSION: &str = "0.10.3";
+
+const TARGET: &str = "bpfel-unknown-none";
+const CRATE: &str = "ebpf/reporter";
+const OBJECT: &str = "ebpf/src/report/reporter.bpf.o";
+
+const RUSTFLAGS: [&str; 2] = [
+    // This instruction set has nothing that Linux 5.10 lacks.
+    "-Ctarget-cpu=v2",
+    // A function that is not inlined leaves its symbol behind, with a hash of this machine's paths in it.
+    "-Clink-arg=--llvm-args=-inline-threshold=100000",
+];
+
+/// Where `rust-src` puts the standard library's sources, below a sysroot.
+const LIBRARY: &str = "lib/rustlib/src/rust/library";
+
+/// Rebuilds the reporter's checked-in object.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Change nothing: fail if the object is stale, or the reporter is not formatted or has lints.
+    #[arg(long)]
+    pub check: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let shell = Shell::new()?;
+    shell.change_dir(workspace::root().join(CRATE));
+    let compiler = cmd!(shell, "rustc --version").read()?;
+    ensure!(
+        compiler.split(' ').nth(1) == Some(RUST_VERSION),
+        "the reporter is built with Rust {RUST_VERSION}, and this is {compiler}; run `cargo +{RUST_VERSION} xtask build-ebpf`"
+    );
+    let cache = cache_folder()?;
+    let linker = linker(&shell, &cache)?;
+    let library = library_sources(&shell, &cache)?;
+
+    // `core` has to be built for this target, which stable Cargo does only on these terms.
+    shell.set_var("RUSTC_BOOTSTRAP", "1");
+    shell.set_var("__CARGO_TESTS_ONLY_SRC_ROOT", &library);
+    shell.set_var("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &linker);
+    // This form overrides any flags of the caller's.
+    shell.set_var("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"));
+    // The object reads no registers of the kernel's, so this only keeps the host's architecture out of the build.
+    shell.set_var("AYA_BPF_TARGET_ARCH", "x86_64");
+
+    let target_dir = workspace::target_dir().join("reporter");
+    let options = ["--quiet", "--locked", "--release", "--target", TARGET, "-Zbuild-std=core"];
+    cmd!(shell, "cargo build {options...} --target-dir {target_dir}").run()?;
+    let built = shell.read_binary_file(target_dir.join(TARGET).join("release/reporter"))?;
+    let object = workspace::root().join(OBJECT);
+    let is_current = fs::read(&object).is_ok_and(|checked_in| checked_in == built);
+
+    if args.check {
+        ensure!(is_current, "{OBJECT} is stale; run `cargo xtask build-ebpf` and commit the result");
+        cmd!(shell, "cargo fmt --check").run()?;
+        cmd!(shell, "cargo clippy {options...} --target-dir {target_dir} -- -D warnings").run()?;
+    } else if !is_current {
+        shell.write_file(object, built)?;
+    }
+    eprintln!("{OBJECT} is up to date");
+    Ok(())
+}
+
+/// Where the tools are kept between runs and checkouts.
+fn cache_folder() -> Result<PathBuf> {
+    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache = chosen.or_else(|| Some(env::home_dir()?.join(".cache")));
+    Ok(cache.context("no folder to keep the tools in; set XDG_CACHE_HOME")?.join("cgdev"))
+}
+
+/// The path of `bpf-linker`, which is built on first use.
+fn linker(shell: &Shell, cache: &Path) -> Result<PathBuf> {
+    let root = cache.join(format!("bpf-linker-{LINKER_VERSION}"));
+    let linker = root.join("bin/bpf-linker");
+    if !linker.exists() {
+        cmd!(shell, "cargo install bpf-linker --locked --version {LINKER_VERSION} --root {root}").run()?;
+    }
+    Ok(linker)
+}
+
+/// The standard library's sources: the toolchain's own if it has them, else conda-forge's, else from rustup.
+fn library_sources(shell: &Shell, cache: &Path) -> Result<PathBuf> {
+    let toolchain = Path::new(&cmd!(shell, "rustc --print sysroot").read()?).join(LIBRARY);
+    let prefix = cache.join(format!("rust-src-{RUST_VERSION}"));
+    let conda = prefix.join(LIBRARY);
+    if let Some(present) = [&toolchain, &conda].into_iter().find(|library| library.join("Cargo.lock").exists()) {
+        return Ok(present.clone());
+    }
+    if cmd!(shell, "micromamba --version").quiet().ignore_stdout().run().is_ok() {
+        let options = ["--yes", "--quiet", "--no-deps", "--channel", "conda-forge"];
+        cmd!(shell, "micromamba create {options...} --prefix {prefix} rust-src={RUST_VERSION}").run()?;
+        return Ok(conda);
+    }
+    cmd!(shell, "rustup component add rust-src")
+        .run()
+        .context("cannot get the standard library's sources; install micromamba, or the toolchain's rust-src")?;
+    Ok(toolchain)
+}
