@@ -1,6 +1,6 @@
 //! `cargo xtask vm-test`: runs the tests that need a whole machine in a Debian guest under QEMU.
 
-mod build;
+mod cargo;
 mod image;
 mod machine;
 mod payload;
@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use xshell::Shell;
 
-use self::build::Selection;
+use self::cargo::Selection;
 use self::image::{Image, Kernel};
 use self::machine::Machine;
 use self::payload::{BIN_DIR, Payload, WORK_DIR};
@@ -57,7 +57,7 @@ pub fn run(args: Args) -> Result<()> {
     system::apt_install(&sh, &["binutils", "e2fsprogs", "mmdebstrap", "qemu-system-x86"])?;
 
     let payload = Payload::new(&sh)?;
-    let binaries = if args.no_build { build::last_built() } else { build::binaries(&sh)? };
+    let binaries = if args.no_build { cargo::last_built() } else { cargo::binaries(&sh)? };
     for binary in binaries {
         payload.add_binary(&binary, binary.file_name().unwrap_or_default())?;
     }
@@ -75,9 +75,11 @@ pub fn run(args: Args) -> Result<()> {
         None => test_jobs(&sh, &payload, &args.filters)?,
     };
 
+    let archive = payload.pack(&job)?;
+
     let image = Image::cached(&sh, args.kernel)?;
     let machine = Machine::new(&sh, image, Duration::from_secs(args.timeout.into()))?;
-    let finished = machine.boot(&payload.pack(&job)?)?;
+    let finished = machine.boot(&archive)?;
     if let Some(job) = job_after_reboot {
         finished.shut_down()?;
         machine.boot(&Payload::new(&sh)?.pack(&job)?)?;
@@ -87,7 +89,7 @@ pub fn run(args: Args) -> Result<()> {
 
 /// Adds the test binary to the payload. Returns the job that runs it, and the one for a second boot if any is needed.
 fn test_jobs(sh: &Shell, payload: &Payload, filters: &[String]) -> Result<(String, Option<String>)> {
-    let binary = build::test_binary(sh)?;
+    let binary = cargo::test_binary(sh)?;
     let Selection { before_reboot, after_reboot } = Selection::list(sh, &binary, filters)?;
     ensure!(!before_reboot.is_empty() || !after_reboot.is_empty(), "no VM test matches {filters:?}");
     payload.add_binary(&binary, TEST_BINARY.as_ref())?;
