@@ -5,7 +5,7 @@ use super::Unreadable;
 /// What one run of a program may spend: several times what a chain of 10,000 rules needs.
 const UNITS: usize = 4_000_000;
 
-/// The work done in one run. A unit is about one instruction, or 32 bytes allocated.
+/// The work done in one run. A unit is about one instruction followed, or one range copied.
 #[derive(Default)]
 pub struct Budget {
     spent: usize,

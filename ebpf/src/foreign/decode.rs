@@ -47,7 +47,8 @@ pub enum Instruction {
 /// Decodes a dump, keeping each instruction's index.
 pub fn program(bytes: &[u8]) -> Result<Vec<Instruction>, Unreadable> {
     let (slots, rest) = bytes.as_chunks::<INSTRUCTION_SIZE>();
-    if bytes.is_empty() {
+    // Refusing a blinded program, the kernel still reports its length and leaves the caller's buffer as it was.
+    if bytes.iter().all(|&byte| byte == 0) {
         return Err(Unreadable::Withheld);
     }
     if !rest.is_empty() {

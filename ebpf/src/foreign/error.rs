@@ -6,7 +6,7 @@ use cgdev_state::LimitError;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Unreadable {
-    /// The dump is empty.
+    /// The dump is empty or blank.
     #[error("the kernel withholds its instructions (JIT hardening, or too few privileges)")]
     Withheld,
     /// It uses the register that only the kernel's own rewrites may.

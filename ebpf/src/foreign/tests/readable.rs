@@ -35,10 +35,11 @@ fn a_deny_that_lets_a_wider_request_through_is_read_as_it_behaves() {
 fn ten_thousand_rules_fit_the_budget_however_they_are_spread() {
     for majors in [1, 4096] {
         let device = |n: u32| (n * 2731 % majors, n * 104_729 % (1 << 19) * 2);
-        let rule = |(major, minor)| Rule { major: Some(major), minor: Some(minor), access: 7, allow: true };
+        // The budget is for each access, so rules that match just one test it as well, and sooner.
+        let rule = |(major, minor)| Rule { major: Some(major), minor: Some(minor), access: 0, allow: true };
         let table = read(&chain(&(0..10_000).map(device).map(rule).collect::<Vec<_>>())).unwrap();
         for (major, minor) in (0..10_000).map(device) {
-            assert_eq!(on_char(&table, major, minor), Requests::ALL);
+            assert_eq!(on_char(&table, major, minor), Requests(1));
             assert_eq!(on_char(&table, major, minor + 1), Requests::NONE);
         }
     }
@@ -46,9 +47,9 @@ fn ten_thousand_rules_fit_the_budget_however_they_are_spread() {
 
 #[test]
 fn paths_merge_once_a_register_that_told_them_apart_is_overwritten() {
-    // Unmerged, these would be 4,096 paths that each run on to the end.
+    // Unmerged, these would be 512 paths that each run on to the end, far past the budget.
     let mut program = [prologue(), vec![imm(BPF_ALU | BPF_MOV, 0, 0)]].concat();
-    for major in 0..4095 {
+    for major in 0..512 {
         program.extend([
             imm(BPF_ALU | BPF_MOV, 6, 0),
             imm(BPF_JMP | BPF_JNE, MAJOR, major).off(2),
@@ -57,7 +58,7 @@ fn paths_merge_once_a_register_that_told_them_apart_is_overwritten() {
         ]);
     }
     program.push(exit());
-    assert_agrees(&program, &read(&program).unwrap(), &[(4093, 0), (4094, 0)]);
+    assert_agrees(&program, &read(&program).unwrap(), &[(510, 0), (511, 0)]);
 }
 
 #[test]

@@ -15,7 +15,8 @@ fn reason(body: &[Insn]) -> Unreadable {
 }
 
 #[test]
-fn an_empty_dump_is_withheld() {
+fn an_empty_or_blank_dump_is_withheld() {
+    assert_eq!(evaluate(&[0; 64]), Err(Unreadable::Withheld));
     assert_eq!(evaluate(&[]), Err(Unreadable::Withheld));
 }
 
