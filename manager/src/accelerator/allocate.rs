@@ -1,0 +1,277 @@
+//! Picks devices for a claim. It only decides: recording the result is the caller's job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use cgdev_state::Text;
+use serde::Serialize;
+
+use super::holding::Footprint;
+use super::request::model_matches;
+use super::resolve::nearest;
+use super::{Accelerator, Allocation, Held, Holding, Inventory, Name, Request, ResolveError};
+
+/// Why one device, or some of a counted resource, is not free.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Obstacle {
+    /// The device's name, or the amount as `KIND:COUNT`.
+    pub subject: String,
+    /// The rest of the sentence, such as `is held by job-7`.
+    pub reason: String,
+    /// The label of the holder in the way, if there is one.
+    pub holder: Option<String>,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", Text(&self.subject), Text(&self.reason))
+    }
+}
+
+/// Why a claim cannot be served.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AllocateError {
+    /// A request names nothing that this host has.
+    #[error(transparent)]
+    Resolve(#[from] ResolveError),
+    /// Two named requests reach the same hardware.
+    #[error("{request} overlaps {earlier}, which this claim already asks for: name each device once")]
+    Twice {
+        /// The later request.
+        request: Name,
+        /// The device that an earlier one took.
+        earlier: Name,
+    },
+    /// Too few are free.
+    #[error("cannot claim {request}: {free} of the {wanted} needed {} free{}", if *.free == 1 { "is" } else { "are" }, lines(.obstacles))]
+    NoneFree {
+        /// The request that failed.
+        request: Request,
+        /// How many it needs.
+        wanted: u64,
+        /// How many it could have had.
+        free: u64,
+        /// Who holds the others, or what else is wrong with them.
+        obstacles: Vec<Obstacle>,
+    },
+}
+
+fn lines(obstacles: &[Obstacle]) -> String {
+    obstacles.iter().map(|obstacle| format!("\n  {obstacle}")).collect()
+}
+
+impl Inventory {
+    /// Serves all of `requests` or none.
+    ///
+    /// `unavailable` gives the reason to pass over a device that nobody holds, such as `quarantined: fan noise`. For a
+    /// CDI or generic name it is also asked about each device behind the name.
+    pub fn allocate(
+        &self,
+        requests: &[Request],
+        held: &[Held],
+        unavailable: &dyn Fn(&Accelerator) -> Option<String>,
+    ) -> Result<Allocation<'_>, AllocateError> {
+        // Everything is resolved first, so that a typo is reported as one even when nothing is free.
+        let mut needs = Vec::new();
+        for request in requests {
+            needs.push((request, self.need(request)?));
+        }
+        // Names leave no choice, so they go first; then the counts that have the least.
+        needs.sort_by_key(|(_, need)| match need {
+            Need::Named { .. } | Need::Amount { .. } => 0,
+            Need::AnyOf { candidates, .. } => 1 + candidates.len(),
+        });
+        let held = held.iter().map(|held| (held, self.footprint_of(&held.holding))).collect();
+        let mut picker = Picker { inventory: self, held, unavailable, picked: Vec::new(), amounts: BTreeMap::new() };
+        for (request, need) in needs {
+            let outcome = match need {
+                Need::Named { name, devices } => {
+                    picker.check_new(name, &devices)?;
+                    picker.take_all(devices)
+                }
+                Need::AnyOf { candidates, count } => picker.take_some(candidates, count),
+                Need::Amount { kind, total, count } => picker.take_amount(kind, total, count),
+            };
+            if let Err(Shortfall { wanted, free, obstacles }) = outcome {
+                return Err(AllocateError::NoneFree { request: request.clone(), wanted, free, obstacles });
+            }
+        }
+        Ok(Allocation::new(self, picker.picked.into_iter().map(|(device, _)| device).collect(), picker.amounts))
+    }
+
+    fn need<'a, 'r>(&'a self, request: &'r Request) -> Result<Need<'a, 'r>, ResolveError> {
+        let (kind, model, &count) = match request {
+            Request::Count { kind, model, count } => (kind, model, count),
+            Request::Named(name) => {
+                let mut devices = self.resolve(name)?.accelerators;
+                // `all` has brought in the slices of partitioned cards.
+                if name.is_all() && devices.iter().any(|device| !device.partitioned) {
+                    devices.retain(|device| !device.partitioned);
+                }
+                return Ok(Need::Named { name, devices });
+            }
+        };
+        let unknown_model =
+            |model: &String, near| ResolveError::UnknownModel { kind: kind.clone(), model: model.clone(), near };
+        if let Some((kind, &total)) = self.counted.iter().find(|(own, _)| own.eq_ignore_ascii_case(kind)) {
+            return model.as_ref().map_or(Ok(Need::Amount { kind, total, count }), |it| Err(unknown_model(it, vec![])));
+        }
+        let mut of_kind = self.members(kind);
+        // A CDI entry for a group of devices, such as `all`, is not one device.
+        of_kind.retain(|device| !device.name().is_all() && device.same_as.len() <= 1);
+        let models = |device: &'a Accelerator| device.model.iter().chain(&device.profile);
+        let fits = |device: &&'a Accelerator| {
+            model.as_ref().is_none_or(|wanted| models(device).any(|own| model_matches(wanted, own)))
+        };
+        let candidates: Vec<_> = of_kind.iter().copied().filter(fits).collect();
+        if let Some(gap) = self.gap_for(kind).filter(|_| (candidates.len() as u64) < count) {
+            return Err(ResolveError::Incomplete { asked: request.to_string(), gap: gap.clone() });
+        }
+        if of_kind.is_empty() && !self.has_driver_for(kind) {
+            return Err(self.unknown_kind(kind));
+        }
+        if let Some(model) = model.as_ref().filter(|_| candidates.is_empty() && !of_kind.is_empty()) {
+            let known = of_kind.into_iter().flat_map(models).map(|own| (own.as_str(), own.clone()));
+            return Err(unknown_model(model, nearest(model, known)));
+        }
+        Ok(Need::AnyOf { candidates, count })
+    }
+}
+
+enum Need<'a, 'r> {
+    Named { name: &'r Name, devices: Vec<&'a Accelerator> },
+    AnyOf { candidates: Vec<&'a Accelerator>, count: u64 },
+    Amount { kind: &'a str, total: u64, count: u64 },
+}
+
+struct Shortfall {
+    wanted: u64,
+    free: u64,
+    obstacles: Vec<Obstacle>,
+}
+
+type Pick<'a> = (&'a Accelerator, Footprint);
+
+struct Picker<'a, 'c> {
+    inventory: &'a Inventory,
+    held: Vec<(&'c Held, Footprint)>,
+    unavailable: &'c dyn Fn(&Accelerator) -> Option<String>,
+    picked: Vec<Pick<'a>>,
+    amounts: BTreeMap<String, u64>,
+}
+
+impl<'a> Picker<'a, '_> {
+    fn check_new(&self, request: &Name, devices: &[&Accelerator]) -> Result<(), AllocateError> {
+        match devices.iter().find_map(|device| overlapping(&self.picked, &self.inventory.footprint(device))) {
+            Some(earlier) => Err(AllocateError::Twice { request: request.clone(), earlier: earlier.name() }),
+            None => Ok(()),
+        }
+    }
+
+    fn take_all(&mut self, devices: Vec<&'a Accelerator>) -> Result<(), Shortfall> {
+        let (free, obstacles) = self.sift(devices);
+        if !obstacles.is_empty() {
+            let (free, wanted) = (free.len() as u64, (free.len() + obstacles.len()) as u64);
+            return Err(Shortfall { wanted, free, obstacles });
+        }
+        self.picked.extend(free);
+        Ok(())
+    }
+
+    fn take_some(&mut self, mut candidates: Vec<&'a Accelerator>, count: u64) -> Result<(), Shortfall> {
+        if count == 0 {
+            return Ok(());
+        }
+        // Taking a physical function would rule out all its virtual ones.
+        let parents: BTreeSet<_> = candidates.iter().filter_map(|device| device.parent.clone()).collect();
+        candidates.sort_by_key(|device| parents.contains(&device.name()));
+        let (sifted, obstacles) = self.sift(candidates);
+        let mut free = Vec::new();
+        for pick in sifted {
+            if overlapping(&free, &pick.1).is_none() {
+                free.push(pick);
+            }
+        }
+        let Some(count) = usize::try_from(count).ok().filter(|&count| count <= free.len()) else {
+            return Err(Shortfall { wanted: count, free: free.len() as u64, obstacles });
+        };
+        self.picked.extend(closest_together(free, count));
+        Ok(())
+    }
+
+    fn take_amount(&mut self, kind: &str, total: u64, count: u64) -> Result<(), Shortfall> {
+        let mut free = total.saturating_sub(self.amounts.get(kind).copied().unwrap_or(0));
+        let mut obstacles = Vec::new();
+        for (Held { holding, holder }, _) in &self.held {
+            if let Holding::Amount { kind: held_kind, amount } = holding
+                && held_kind.eq_ignore_ascii_case(kind)
+            {
+                // A total that has shrunk may be less than what is held.
+                free = free.saturating_sub(*amount);
+                let (subject, reason) = (format!("{kind}:{amount}"), format!("is held by {holder}"));
+                obstacles.push(Obstacle { subject, reason, holder: Some(holder.clone()) });
+            }
+        }
+        if free < count {
+            return Err(Shortfall { wanted: count, free, obstacles });
+        }
+        if count > 0 {
+            *self.amounts.entry(kind.to_owned()).or_default() += count;
+        }
+        Ok(())
+    }
+
+    fn sift(&self, devices: Vec<&'a Accelerator>) -> (Vec<Pick<'a>>, Vec<Obstacle>) {
+        let (mut free, mut obstacles) = (Vec::new(), Vec::new());
+        for device in devices {
+            let footprint = self.inventory.footprint(device);
+            match self.obstacle(device, &footprint) {
+                Some(obstacle) => obstacles.push(obstacle),
+                None => free.push((device, footprint)),
+            }
+        }
+        (free, obstacles)
+    }
+
+    fn obstacle(&self, device: &Accelerator, footprint: &Footprint) -> Option<Obstacle> {
+        let obstacle = |reason, holder| Obstacle { subject: device.name().to_string(), reason, holder };
+        if let Some((Held { holding, holder }, _)) = self.held.iter().find(|(_, held)| held.overlaps(footprint)) {
+            let reason = match holding {
+                Holding::Device { name, .. } if !device.is_named(name) => format!("is held by {holder} through {name}"),
+                _ => format!("is held by {holder}"),
+            };
+            return Some(obstacle(reason, Some(holder.clone())));
+        }
+        let behind = || device.same_as.iter().filter_map(|name| self.inventory.get(name));
+        let reason = if overlapping(&self.picked, footprint).is_some() {
+            "serves another request of this claim".to_owned()
+        } else if device.partitioned || behind().any(|card| card.partitioned) {
+            "is partitioned (as in MIG mode), so only its slices can be claimed".to_owned()
+        } else {
+            format!("is {}", [device].into_iter().chain(behind()).find_map(self.unavailable)?)
+        };
+        Some(obstacle(reason, None))
+    }
+}
+
+fn overlapping<'a>(picks: &[Pick<'a>], footprint: &Footprint) -> Option<&'a Accelerator> {
+    picks.iter().find(|(_, picked)| picked.overlaps(footprint)).map(|&(device, _)| device)
+}
+
+/// Picks `count` of one kind if any kind has enough, and from as few NUMA nodes as possible.
+fn closest_together(mut free: Vec<Pick<'_>>, count: usize) -> Vec<Pick<'_>> {
+    let enough = |kind: &&String| free.iter().filter(|(device, _)| device.kind == **kind).count() >= count;
+    if let Some(kind) = free.iter().map(|&(device, _)| &device.kind).find(enough) {
+        free.retain(|(device, _)| device.kind == *kind);
+    }
+    let mut nodes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for pick in free {
+        nodes.entry(pick.0.numa_node).or_default().push(pick);
+    }
+    let mut nodes: Vec<_> = nodes.into_values().collect();
+    // The tightest fit first, which leaves roomier nodes to larger claims; failing that, the roomiest.
+    nodes.sort_by_key(|picks| (picks.len() < count, picks.len().abs_diff(count)));
+    nodes.into_iter().flatten().take(count).collect()
+}

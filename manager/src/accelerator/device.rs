@@ -1,0 +1,169 @@
+//! One accelerator and its device nodes.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use cgdev_state::{Access, Node};
+use serde::Serialize;
+
+use super::{Name, PciAddress};
+
+/// A device node that a workload opens.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct DeviceNode {
+    /// Where the workload expects it, such as `/dev/nvidia0`. It need not exist yet.
+    pub path: PathBuf,
+    /// Where the host has it, below the sysroot, if a CDI spec puts it elsewhere in the workload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_path: Option<PathBuf>,
+    /// Its type and numbers.
+    #[serde(flatten)]
+    pub node: Node,
+    /// The most that a grant gives: `rwm`, unless a CDI spec says less.
+    pub access: Access,
+}
+
+impl DeviceNode {
+    /// A node that is granted in full.
+    pub fn new(path: impl Into<PathBuf>, node: Node) -> Self {
+        Self { path: path.into(), host_path: None, node, access: Access::all() }
+    }
+}
+
+/// Where an accelerator's description came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Source {
+    /// A [`Driver`](super::Driver) found it.
+    Driver,
+    /// A CDI spec declares it.
+    Cdi,
+    /// The configuration declares it as a generic resource.
+    Generic,
+}
+
+/// A device, or a part of one, that can be named and claimed.
+///
+/// A driver makes one with [`Accelerator::new`] and fills in the fields that it knows.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Accelerator {
+    /// Its kind, such as `nvidia.com/gpu`.
+    pub kind: String,
+    /// An id that outlives renumbering: a UUID, a serial number, or else the PCI address.
+    pub id: String,
+    /// Its place among its kind, in PCI bus order. The inventory sets it; CDI devices have none.
+    pub index: Option<u32>,
+    /// Other ids that mean this device. One that several devices share means all of them.
+    pub aliases: Vec<String>,
+    /// The product's name.
+    pub model: Option<String>,
+    /// The shape of a slice, such as `1g.5gb`. It is then also counted as `KIND-PROFILE`.
+    pub profile: Option<String>,
+    /// The firmware's version.
+    pub firmware: Option<String>,
+    /// Where it, or the card that it is a slice of, sits on the bus.
+    pub pci_address: Option<PciAddress>,
+    /// The NUMA node nearest to it.
+    pub numa_node: Option<u32>,
+    /// A slice's card or a virtual function's physical one, which the inventory need not list.
+    pub parent: Option<Name>,
+    /// Whether it is split into slices, and so is never handed out whole.
+    pub partitioned: bool,
+    /// The nodes that are its alone.
+    pub nodes: Vec<DeviceNode>,
+    /// Nodes that a slice needs of its parent. Sibling slices may use them too.
+    pub parent_nodes: Vec<DeviceNode>,
+    /// Control nodes that every user of the driver needs, and that open no device by themselves.
+    pub shared_nodes: Vec<DeviceNode>,
+    /// Nodes that reconfigure or watch the device. No grant includes them.
+    pub admin_nodes: Vec<DeviceNode>,
+    /// Facts in the vendor's terms, such as `minor` or `iommu_group`.
+    pub attributes: BTreeMap<String, String>,
+    /// Variables that a workload gets with this device.
+    pub env: BTreeMap<String, String>,
+    /// Where its description came from.
+    pub source: Source,
+    /// For a CDI or generic name: the drivers' devices that it reaches.
+    pub same_as: Vec<Name>,
+    /// Its folder in sysfs, sysroot included.
+    #[serde(skip)]
+    pub sysfs: Option<PathBuf>,
+    /// The position in the registry of the driver that found it.
+    #[serde(skip)]
+    pub(super) driver: Option<usize>,
+}
+
+impl Accelerator {
+    /// A device with a name and nothing else yet.
+    pub fn new(kind: impl Into<String>, id: impl Into<String>) -> Self {
+        Self {
+            kind: kind.into(),
+            id: id.into(),
+            index: None,
+            aliases: Vec::new(),
+            model: None,
+            profile: None,
+            firmware: None,
+            pci_address: None,
+            numa_node: None,
+            parent: None,
+            partitioned: false,
+            nodes: Vec::new(),
+            parent_nodes: Vec::new(),
+            shared_nodes: Vec::new(),
+            admin_nodes: Vec::new(),
+            attributes: BTreeMap::new(),
+            env: BTreeMap::new(),
+            source: Source::Driver,
+            same_as: Vec::new(),
+            sysfs: None,
+            driver: None,
+        }
+    }
+
+    /// Its stable name, `KIND=ID`.
+    pub fn name(&self) -> Name {
+        Name::of(&self.kind, &self.id)
+    }
+
+    /// Every node that a workload needs in order to use it.
+    pub fn granted_nodes(&self) -> impl Iterator<Item = &DeviceNode> {
+        self.nodes.iter().chain(&self.parent_nodes).chain(&self.shared_nodes)
+    }
+
+    pub(super) fn owns(&self, node: Node) -> bool {
+        self.nodes.iter().any(|own| own.node == node)
+    }
+
+    pub(super) fn is_named(&self, name: &Name) -> bool {
+        self.id == name.id() && self.kind == name.kind()
+    }
+
+    pub(super) fn attribute(&self, key: &str) -> Option<&str> {
+        self.attributes.get(key).map(String::as_str)
+    }
+
+    pub(super) fn set_attribute(&mut self, key: &str, value: Option<impl ToString>) {
+        self.attributes.extend(value.map(|value| (key.to_owned(), value.to_string())));
+    }
+
+    /// `nvidia.com/mig-1g.5gb` for a slice of that profile.
+    pub(super) fn profiled_kind(&self) -> Option<String> {
+        self.profile.as_ref().map(|profile| format!("{}-{profile}", self.kind))
+    }
+}
+
+/// Each node once, in order of first appearance, with all the access that any mention gives.
+pub(super) fn distinct<'a>(nodes: impl IntoIterator<Item = &'a DeviceNode>) -> Vec<DeviceNode> {
+    let mut distinct: Vec<DeviceNode> = Vec::new();
+    for node in nodes {
+        match distinct.iter_mut().find(|seen| seen.node == node.node && seen.path == node.path) {
+            Some(seen) => seen.access |= node.access,
+            None => distinct.push(node.clone()),
+        }
+    }
+    distinct
+}

@@ -1,0 +1,142 @@
+//! The interface that each kind of accelerator implements.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use cgdev_state::{Node, Text};
+
+use super::{Accelerator, FirmwareError, Health, Host, Progress, Stats};
+
+/// Finds and looks after one vendor's devices of one type.
+///
+/// Only discovery is required: the other operations answer [`DriverError::Unsupported`] unless overridden.
+pub trait Driver: Send + Sync {
+    /// The vendor as CDI spells it, such as `nvidia.com`.
+    fn vendor(&self) -> &str;
+
+    /// The type of device, such as `gpu`.
+    fn device_type(&self) -> &str;
+
+    /// Lists the devices. A host without any is an empty success; being unable to look is an error.
+    fn discover(&self, host: &Host) -> Result<Discovery, DriverError>;
+
+    /// Reads a device's sensors and counters.
+    fn stats(&self, _host: &Host, device: &Accelerator) -> Result<Stats, DriverError> {
+        Err(DriverError::unsupported(device, "stats"))
+    }
+
+    /// Checks a device for faults.
+    fn health(&self, _host: &Host, device: &Accelerator) -> Result<Health, DriverError> {
+        Err(DriverError::unsupported(device, "health checks"))
+    }
+
+    /// Writes `image` to a device as its firmware, and returns when the device has accepted or refused it.
+    fn update(
+        &self,
+        _host: &Host,
+        device: &Accelerator,
+        _image: &[u8],
+        _progress: &mut dyn FnMut(&Progress),
+    ) -> Result<(), DriverError> {
+        Err(DriverError::unsupported(device, "firmware updates"))
+    }
+
+    /// Every kind that discovery may return.
+    fn kinds(&self) -> Vec<String> {
+        vec![format!("{}/{}", self.vendor(), self.device_type())]
+    }
+
+    /// The names in `/proc/devices` of character majors that hold only accelerators and their control nodes.
+    ///
+    /// They are fenced whole, which covers devices that discovery missed or that are added later.
+    fn major_names(&self) -> &[&str] {
+        &[]
+    }
+
+    /// The vendor's variables for a workload whose cgroup sees only `granted`, which may be empty.
+    fn environment(&self, _granted: &[&Accelerator]) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
+}
+
+/// What one driver found.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Discovery {
+    /// The devices.
+    pub accelerators: Vec<Accelerator>,
+    /// Nodes under the driver's majors that are certainly no accelerator's, such as a server's VGA console.
+    pub bystanders: Vec<Node>,
+    /// What could not be read. Devices may be missing because of these.
+    pub failures: Vec<DriverError>,
+}
+
+impl Discovery {
+    /// Keeps a failure for the record, so that one bad device hides no other.
+    pub fn attempt<T>(&mut self, result: Result<T, DriverError>) -> Option<T> {
+        result.map_err(|failure| self.failures.push(failure)).ok()
+    }
+}
+
+impl From<Vec<Accelerator>> for Discovery {
+    fn from(accelerators: Vec<Accelerator>) -> Self {
+        Self { accelerators, ..Self::default() }
+    }
+}
+
+/// Why a driver could not do what was asked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum DriverError {
+    /// The device or its driver lacks the feature.
+    #[error("{} does not support {operation}", Text(.device))]
+    Unsupported {
+        /// The device's name.
+        device: String,
+        /// What was asked, such as `stats`.
+        operation: &'static str,
+    },
+    /// A file could not be read.
+    #[error("cannot read {}: {error}", Text(.path.display()))]
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// The system's answer.
+        error: io::Error,
+    },
+    /// A file does not say what the driver needs.
+    #[error("{}: {}", Text(.path.display()), Text(.problem))]
+    Malformed {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// A firmware update failed.
+    #[error(transparent)]
+    Firmware(#[from] FirmwareError),
+    /// A vendor's library, or a registered driver, failed in a way of its own.
+    #[error("{}", Text(.0))]
+    Other(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl DriverError {
+    /// Says that `device` lacks `operation`.
+    pub fn unsupported(device: &Accelerator, operation: &'static str) -> Self {
+        Self::Unsupported { device: device.name().to_string(), operation }
+    }
+
+    /// Wraps any other error or message.
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(error.into())
+    }
+
+    pub(super) fn read(path: &Path, error: io::Error) -> Self {
+        Self::Read { path: path.to_owned(), error }
+    }
+
+    pub(super) fn malformed(path: &Path, problem: impl Into<String>) -> Self {
+        Self::Malformed { path: path.to_owned(), problem: problem.into() }
+    }
+}

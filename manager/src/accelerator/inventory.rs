@@ -1,0 +1,177 @@
+//! What one look at a host found, and the questions that go back to a device's driver.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use cgdev_state::{Node, Text};
+use serde::Serialize;
+use tracing::warn;
+
+use super::name::kind_matches;
+use super::{Accelerator, Driver, DriverError, Health, Host, Name, Progress, Stats};
+
+/// A host's accelerators at one moment. Look again, rather than keep it, to see new devices and new faults.
+pub struct Inventory {
+    pub(super) host: Host,
+    pub(super) drivers: Vec<Arc<dyn Driver>>,
+    pub(super) accelerators: Vec<Accelerator>,
+    pub(super) counted: BTreeMap<String, u64>,
+    pub(super) bystanders: Vec<Node>,
+    /// Names that are declared but cannot be used, and why.
+    pub(super) unusable: Vec<(Name, String)>,
+    pub(super) gaps: Vec<Gap>,
+}
+
+/// Something that discovery could not look at. Devices may be missing because of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Gap {
+    /// The kinds affected. Empty for an unreadable CDI spec, whose kind is unknown.
+    pub kinds: Vec<String>,
+    /// What went wrong.
+    pub reason: String,
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = self.kinds.first().map_or("CDI", String::as_str);
+        write!(f, "cannot see every {} device: {}", Text(kind), Text(&self.reason))
+    }
+}
+
+impl fmt::Debug for Inventory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Inventory")
+            .field("accelerators", &self.accelerators)
+            .field("counted", &self.counted)
+            .field("gaps", &self.gaps)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Inventory {
+    pub(super) fn empty(host: Host, drivers: Vec<Arc<dyn Driver>>) -> Self {
+        Self {
+            host,
+            drivers,
+            accelerators: Vec::new(),
+            counted: BTreeMap::new(),
+            bystanders: Vec::new(),
+            unusable: Vec::new(),
+            gaps: Vec::new(),
+        }
+    }
+
+    pub(super) fn add_gap(&mut self, kinds: Vec<String>, failure: &DriverError) {
+        let gap = Gap { kinds, reason: failure.to_string() };
+        warn!("{gap}");
+        self.gaps.push(gap);
+    }
+
+    /// Every accelerator, by driver and then in bus order, with slices after their parents.
+    pub fn accelerators(&self) -> &[Accelerator] {
+        &self.accelerators
+    }
+
+    /// The totals of the generic resources that are only counted.
+    pub fn counted(&self) -> &BTreeMap<String, u64> {
+        &self.counted
+    }
+
+    /// What could not be looked at.
+    pub fn gaps(&self) -> &[Gap] {
+        &self.gaps
+    }
+
+    /// The accelerator with exactly this stable name. [`resolve`](Self::resolve) takes every other spelling.
+    pub fn get(&self, name: &Name) -> Option<&Accelerator> {
+        self.accelerators.iter().find(|device| device.is_named(name))
+    }
+
+    /// Reads a device's sensors. A slice has only its own readings, except where its driver keeps none but the card's.
+    pub fn stats(&self, device: &Accelerator) -> Result<Stats, DriverError> {
+        let (driver, device) = self.driver_of(device, "stats")?;
+        let stats = driver.stats(&self.host, device)?;
+        if stats == Stats::default() { Err(DriverError::unsupported(device, "stats")) } else { Ok(stats) }
+    }
+
+    /// Checks a device for faults. A check that is unsupported or fails makes it [`Health::Unknown`].
+    pub fn health(&self, device: &Accelerator) -> Health {
+        let check =
+            |device| self.driver_of(device, "health checks").and_then(|(driver, it)| driver.health(&self.host, it));
+        let unknown = |error: DriverError| Health::Unknown(error.to_string());
+        Health::worst(self.hardware(device).map(|device| check(device).unwrap_or_else(unknown)))
+            .unwrap_or_else(|| unknown(DriverError::unsupported(device, "health checks")))
+    }
+
+    /// Checks a device that an earlier look found, which may have vanished since.
+    pub fn health_of(&self, name: &Name) -> Health {
+        match self.resolve(name) {
+            Ok(found) => Health::worst(found.accelerators.iter().map(|device| self.health(device)))
+                .unwrap_or_else(|| Health::Unknown(format!("{name} names no device"))),
+            Err(error) if error.is_absent() => Health::Unhealthy("it has vanished from this host".to_owned()),
+            Err(error) => Health::Unknown(error.to_string()),
+        }
+    }
+
+    /// Writes `image` to a device as its firmware. The caller makes sure that [`card`](Self::card) is unused.
+    pub fn update(
+        &self,
+        device: &Accelerator,
+        image: &[u8],
+        progress: &mut dyn FnMut(&Progress),
+    ) -> Result<(), DriverError> {
+        let (driver, device) = self.driver_of(device, "firmware updates")?;
+        driver.update(&self.host, device, image, progress)
+    }
+
+    /// Everything on the same hardware as `device`: itself, its parent, its siblings, its slices and their other names.
+    pub fn card<'a>(&'a self, device: &'a Accelerator) -> Vec<&'a Accelerator> {
+        let top = |device: &Accelerator| device.parent.clone().unwrap_or_else(|| device.name());
+        let tops: Vec<_> = self.hardware(device).map(top).collect();
+        let addresses: Vec<_> = self.hardware(device).filter_map(|device| device.pci_address).collect();
+        let on_card = |other: &Accelerator| {
+            tops.contains(&top(other))
+                || other.pci_address.is_some_and(|address| addresses.contains(&address))
+                || other.nodes.iter().any(|node| device.owns(node.node))
+        };
+        self.accelerators.iter().filter(|other| self.hardware(other).any(on_card)).collect()
+    }
+
+    /// The drivers' devices behind a CDI or generic name; any other device stands for itself.
+    pub(super) fn hardware<'a>(&'a self, device: &'a Accelerator) -> impl Iterator<Item = &'a Accelerator> {
+        let itself = device.same_as.is_empty().then_some(device);
+        itself.into_iter().chain(device.same_as.iter().filter_map(|name| self.get(name)))
+    }
+
+    fn driver_of<'a>(
+        &'a self,
+        device: &'a Accelerator,
+        operation: &'static str,
+    ) -> Result<(&'a dyn Driver, &'a Accelerator), DriverError> {
+        let only = Some(device).filter(|device| device.same_as.len() <= 1).and_then(|it| self.hardware(it).next());
+        only.and_then(|hardware| Some((&**self.drivers.get(hardware.driver?)?, hardware)))
+            .ok_or_else(|| DriverError::unsupported(device, operation))
+    }
+
+    /// The kinds that this host has.
+    pub(super) fn present_kinds(&self) -> BTreeSet<String> {
+        let kinds = self.accelerators.iter().flat_map(|device| [Some(device.kind.clone()), device.profiled_kind()]);
+        kinds.flatten().chain(self.counted.keys().cloned()).collect()
+    }
+
+    /// Whether a driver serves the kind, even if this host has no such device.
+    pub(super) fn has_driver_for(&self, kind: &str) -> bool {
+        self.drivers.iter().flat_map(|driver| driver.kinds()).any(|known| kind_matches(kind, &known))
+    }
+
+    /// A gap that may hide devices of `kind`.
+    pub(super) fn gap_for(&self, kind: &str) -> Option<&Gap> {
+        let with_profile = |known: &str| kind.match_indices('-').any(|(end, _)| kind_matches(&kind[..end], known));
+        self.gaps.iter().find(|gap| match &gap.kinds[..] {
+            [] => !self.has_driver_for(kind) && !self.counted.contains_key(kind),
+            kinds => kinds.iter().any(|known| kind_matches(kind, known) || with_profile(known)),
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! Accelerators by name: what a host has, which nodes each needs, and who may have which.
+//!
+//! [`Drivers`] looks at a host and returns an [`Inventory`]. Every question is then put to the inventory: what a
+//! [`Name`] means, which devices serve a [`Request`], how a device is doing. Nothing here touches a cgroup.
+//!
+//! A new kind of device is a [`Driver`]. [`demo`] writes a host to try things on.
+
+mod allocate;
+mod allocation;
+mod cdi;
+pub mod demo;
+mod device;
+mod driver;
+mod fence;
+mod firmware;
+mod generic;
+mod health;
+mod holding;
+mod host;
+mod inventory;
+mod name;
+mod oci;
+mod overlap;
+mod pci;
+mod registry;
+mod request;
+mod resolve;
+mod stats;
+mod sysfs;
+mod vendors;
+
+#[cfg(test)]
+mod tests;
+
+pub use allocate::{AllocateError, Obstacle};
+pub use allocation::Allocation;
+pub use device::{Accelerator, DeviceNode, Source};
+pub use driver::{Discovery, Driver, DriverError};
+pub use fence::Fence;
+pub use firmware::{FirmwareError, Progress};
+pub use generic::{GenericResources, ResourceError};
+pub use health::Health;
+pub use holding::{Held, Holding};
+pub use host::Host;
+pub use inventory::{Gap, Inventory};
+pub use name::{Name, NameError};
+pub use oci::{OciDevice, OciDeviceRule, OciEdits, OciLinux, OciProcess, OciResources};
+pub use pci::PciAddress;
+pub use registry::Drivers;
+pub use request::Request;
+pub use resolve::{ResolveError, Resolved};
+pub use stats::Stats;

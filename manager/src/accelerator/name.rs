@@ -1,0 +1,147 @@
+//! Names in CDI's form, `vendor/class=id`, where the vendor may be left out.
+
+use std::fmt;
+use std::str::FromStr;
+
+use cgdev_state::Text;
+use serde::{Serialize, Serializer};
+
+/// The id that stands for every device of a kind.
+pub(super) const ALL: &str = "all";
+
+/// An accelerator's name, such as `nvidia.com/gpu=0`, `gpu=all` or `dongle=a`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Name {
+    kind: String,
+    id: String,
+}
+
+/// Why a name or a request does not parse.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum NameError {
+    /// There is no `=`.
+    #[error("`{}` is not an accelerator name: write KIND=ID, such as nvidia.com/gpu=0", Text(.0))]
+    Form(String),
+    /// The kind is empty or has a character that kinds cannot have.
+    #[error("`{}` is not a kind: write CLASS or VENDOR/CLASS, such as gpu or nvidia.com/gpu", Text(.0))]
+    Kind(String),
+    /// The id is empty or has a character that ids cannot have.
+    #[error("`{}` is not one id: write an index, an id, a PCI address or `all`, and one name for each device", Text(.0))]
+    Id(String),
+    /// A request has an empty model or too many parts.
+    #[error("`{}` is not a request: write KIND:COUNT, KIND:MODEL:COUNT or KIND=ID, such as gpu:2", Text(.0))]
+    Request(String),
+    /// A count is below zero.
+    #[error("the count in `{}` is negative: ask for 0 or more", Text(.0))]
+    NegativeCount(String),
+    /// A count does not fit 64 bits.
+    #[error("the count in `{}` is too large", Text(.0))]
+    HugeCount(String),
+    /// A count is missing or is not a whole number.
+    #[error("the count in `{}` is not a whole number: write KIND:COUNT or KIND:MODEL:COUNT, such as gpu:2", Text(.0))]
+    Count(String),
+}
+
+impl Name {
+    /// Joins a kind and an id, ignoring space around either.
+    pub fn new(kind: &str, id: &str) -> Result<Self, NameError> {
+        let kind = parse_kind(kind)?;
+        let id = id.trim();
+        if !is_id(id) {
+            return Err(NameError::Id(id.to_owned()));
+        }
+        Ok(Self { kind, id: id.to_owned() })
+    }
+
+    /// For parts that are known to be well formed.
+    pub(super) fn of(kind: &str, id: &str) -> Self {
+        Self { kind: kind.to_owned(), id: id.to_owned() }
+    }
+
+    /// What comes before the `=`.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// What comes after the `=`.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub(super) fn is_all(&self) -> bool {
+        self.id.eq_ignore_ascii_case(ALL)
+    }
+
+    /// Equality as people mean it, with case ignored.
+    pub(super) fn matches(&self, other: &Self) -> bool {
+        self.kind.eq_ignore_ascii_case(&other.kind) && self.id.eq_ignore_ascii_case(&other.id)
+    }
+}
+
+impl FromStr for Name {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let (kind, id) = text.split_once('=').ok_or_else(|| NameError::Form(text.to_owned()))?;
+        Self::new(kind, id)
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", Text(&self.kind), Text(&self.id))
+    }
+}
+
+impl Serialize for Name {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+pub(super) fn parse_kind(text: &str) -> Result<String, NameError> {
+    let parts: Vec<_> = text.split('/').map(str::trim).collect();
+    // `+` appears in MIG profiles, such as `1g.10gb+me`.
+    let is_word = |part: &&str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "_-.+".contains(c))
+    };
+    if parts.len() > 2 || !parts.iter().all(is_word) {
+        return Err(NameError::Kind(text.trim().to_owned()));
+    }
+    Ok(parts.join("/"))
+}
+
+/// Ids end up in comma-separated environment variables.
+pub(super) fn is_id(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_graphic() && c != ',' && c != '=')
+}
+
+/// The `gpu` of `nvidia.com/gpu`.
+pub(super) fn class_of(kind: &str) -> &str {
+    kind.split_once('/').map_or(kind, |(_, class)| class)
+}
+
+/// Whether `typed` is `kind`, or `kind` without its vendor.
+pub(super) fn kind_matches(typed: &str, kind: &str) -> bool {
+    typed.eq_ignore_ascii_case(kind) || typed.eq_ignore_ascii_case(class_of(kind))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spacing_is_ignored() {
+        assert_eq!(" nvidia.com / gpu = 0\r\n".parse(), Ok(Name::of("nvidia.com/gpu", "0")));
+    }
+
+    #[test]
+    fn paths_lists_and_escapes_are_not_names() {
+        for text in ["gpu", "=0", "gpu=", "/dev/x=1", "a/b/c=1", "gpu=0,1", "gpu=a=b", "gpu=\x1b[2J"] {
+            let error = text.parse::<Name>().unwrap_err();
+            assert!(!error.to_string().contains('\x1b'), "{error}");
+        }
+    }
+}

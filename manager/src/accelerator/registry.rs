@@ -1,0 +1,123 @@
+//! The set of drivers, and one look at a host through all of them.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::name::{ALL, is_id};
+use super::{
+    Accelerator, Discovery, Driver, DriverError, GenericResources, Host, Inventory, Name, PciAddress, cdi, vendors,
+};
+
+/// The built-in drivers, those that an embedder registers, and the configured generic resources.
+#[derive(Clone)]
+pub struct Drivers {
+    drivers: Vec<Arc<dyn Driver>>,
+    resources: GenericResources,
+}
+
+impl Default for Drivers {
+    /// The built-in drivers alone.
+    fn default() -> Self {
+        Self { drivers: vendors::built_in(), resources: GenericResources::default() }
+    }
+}
+
+impl fmt::Debug for Drivers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kinds: Vec<_> = self.drivers.iter().flat_map(|driver| driver.kinds()).collect();
+        f.debug_struct("Drivers").field("kinds", &kinds).field("resources", &self.resources).finish()
+    }
+}
+
+impl Drivers {
+    /// Adds a driver. It takes the place of any earlier one with the same vendor and type.
+    #[must_use]
+    pub fn with_driver(mut self, driver: impl Driver + 'static) -> Self {
+        let same =
+            |known: &Arc<dyn Driver>| known.vendor() == driver.vendor() && known.device_type() == driver.device_type();
+        match self.drivers.iter().position(same) {
+            Some(position) => self.drivers[position] = Arc::new(driver),
+            None => self.drivers.push(Arc::new(driver)),
+        }
+        self
+    }
+
+    /// Sets the generic resources.
+    #[must_use]
+    pub fn with_resources(mut self, resources: GenericResources) -> Self {
+        self.resources = resources;
+        self
+    }
+
+    /// Looks at the host below `sysroot`.
+    ///
+    /// This fails only where nothing at all can be seen. A driver that fails becomes a [`Gap`](super::Gap).
+    pub fn discover(&self, sysroot: &Path) -> Result<Inventory, DriverError> {
+        let mut inventory = Inventory::empty(Host::open(sysroot)?, self.drivers.clone());
+        for (position, driver) in self.drivers.iter().enumerate() {
+            let mut found = driver
+                .discover(&inventory.host)
+                .unwrap_or_else(|failure| Discovery { failures: vec![failure], ..Discovery::default() });
+            settle_ids(&mut found);
+            for failure in &found.failures {
+                inventory.add_gap(driver.kinds(), failure);
+            }
+            // A stable sort keeps a card's slices in the driver's order.
+            found.accelerators.sort_by_key(|device| (device.pci_address.is_none(), device.pci_address));
+            let devices = found.accelerators.into_iter().map(|device| Accelerator { driver: Some(position), ..device });
+            inventory.accelerators.extend(devices);
+            inventory.bystanders.extend(found.bystanders);
+        }
+        link_functions(&mut inventory.accelerators);
+        self.resources.add_to(&mut inventory);
+        assign_indexes(&mut inventory.accelerators);
+        cdi::add_to(&mut inventory);
+        Ok(inventory)
+    }
+}
+
+/// Falls back on the PCI address where an id cannot serve: boards ship with blank or repeated serial numbers.
+fn settle_ids(found: &mut Discovery) {
+    let key = |device: &Accelerator| (device.kind.clone(), device.id.to_ascii_lowercase());
+    let mut uses = HashMap::new();
+    for device in &found.accelerators {
+        *uses.entry(key(device)).or_insert(0) += 1;
+    }
+    let mut taken = HashSet::new();
+    for mut device in std::mem::take(&mut found.accelerators) {
+        let usable = |id: &str| is_id(id) && !id.eq_ignore_ascii_case(ALL);
+        if let Some(address) = device.pci_address.filter(|_| uses.get(&key(&device)) > Some(&1) || !usable(&device.id))
+        {
+            device.id = address.to_string();
+        }
+        let name = device.name();
+        if usable(&device.id) && Name::new(&device.kind, &device.id).as_ref() == Ok(&name) && taken.insert(key(&device))
+        {
+            found.accelerators.push(device);
+        } else {
+            found.failures.push(DriverError::other(format!("`{name}` is malformed, or names two devices")));
+        }
+    }
+}
+
+/// Gives each virtual function its physical function's stable name, where some driver lists that.
+fn link_functions(devices: &mut [Accelerator]) {
+    let physical = devices.iter().filter(|device| device.parent.is_none());
+    let names: HashMap<_, _> = physical.filter_map(|device| Some((device.pci_address?, device.name()))).collect();
+    for parent in devices.iter_mut().filter_map(|device| device.parent.as_mut()) {
+        if let Some(name) = PciAddress::parse(parent.id()).and_then(|address| names.get(&address)) {
+            parent.clone_from(name);
+        }
+    }
+}
+
+fn assign_indexes(devices: &mut [Accelerator]) {
+    let mut next = HashMap::new();
+    for device in devices {
+        let index = next.entry(device.kind.clone()).or_insert(0);
+        device.index = Some(*index);
+        *index += 1;
+    }
+}

@@ -1,0 +1,238 @@
+//! From a name as people type it to accelerators and their nodes.
+
+use std::collections::BTreeSet;
+
+use cgdev_state::Text;
+
+use super::device::distinct;
+use super::name::{ALL, class_of, kind_matches};
+use super::{Accelerator, DeviceNode, Gap, Inventory, Name, PciAddress};
+
+const MAX_SUGGESTIONS: usize = 4;
+
+/// What a name means on this host.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Resolved<'a> {
+    /// The name to store. An index or an alias has become a stable id; `all` and PCI addresses stay.
+    pub name: Name,
+    /// The devices, at least one.
+    pub accelerators: Vec<&'a Accelerator>,
+}
+
+impl Resolved<'_> {
+    /// What an allow grants: the devices' own nodes, those they need of their parents, and the control nodes.
+    pub fn granted_nodes(&self) -> Vec<DeviceNode> {
+        distinct(self.accelerators.iter().flat_map(|device| device.granted_nodes()))
+    }
+
+    /// What a deny takes: the devices' own nodes, and none that a neighbour needs.
+    pub fn own_nodes(&self) -> Vec<DeviceNode> {
+        distinct(self.accelerators.iter().flat_map(|device| &device.nodes))
+    }
+}
+
+/// Why a name means nothing here.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ResolveError {
+    /// The host has no device of the kind.
+    #[error("this host has no accelerator of kind `{}`{}", Text(.kind), suggest(.near))]
+    UnknownKind {
+        /// The kind as typed.
+        kind: String,
+        /// The host's kinds that are most like it.
+        near: Vec<String>,
+    },
+    /// The kind has no device with that id.
+    #[error("this host has no {name}{}", suggest(.near))]
+    UnknownId {
+        /// The name as typed.
+        name: Name,
+        /// The names that are most like it.
+        near: Vec<String>,
+    },
+    /// The kind has no device of that model.
+    #[error("this host has no {} of model `{}`{}", Text(.kind), Text(.model), suggest(.near))]
+    UnknownModel {
+        /// The kind as typed.
+        kind: String,
+        /// The model as typed.
+        model: String,
+        /// The models that are most like it.
+        near: Vec<String>,
+    },
+    /// The name is declared, but its nodes are missing or its declarations clash.
+    #[error("{name} is declared but cannot be used: {}", Text(.reason))]
+    Unusable {
+        /// The declared name.
+        name: Name,
+        /// What is wrong.
+        reason: String,
+    },
+    /// A name without a vendor fits devices of several kinds.
+    #[error("{name} could be {}: name the vendor too", Text(.candidates.join(" or ")))]
+    Ambiguous {
+        /// The name as typed.
+        name: Name,
+        /// The full names that it could mean.
+        candidates: Vec<String>,
+    },
+    /// The kind is only counted, so it has no ids and no nodes.
+    #[error("`{0}` is a counted resource and has no ids: claim it by count, such as {0}:1", Text(.kind))]
+    Counted {
+        /// The resource's kind.
+        kind: String,
+    },
+    /// Discovery had a gap, so the answer is not known.
+    #[error("cannot tell what `{}` means: {gap}", Text(.asked))]
+    Incomplete {
+        /// The name or request.
+        asked: String,
+        /// What could not be looked at.
+        gap: Gap,
+    },
+}
+
+impl ResolveError {
+    /// Whether a full look found no such device. It may appear later, when its driver loads.
+    pub fn is_absent(&self) -> bool {
+        matches!(
+            self,
+            Self::UnknownKind { .. } | Self::UnknownId { .. } | Self::UnknownModel { .. } | Self::Unusable { .. }
+        )
+    }
+}
+
+impl Inventory {
+    /// Finds what `name` means: a stable id, an alias, a PCI address, an index, or `all`. Case is ignored.
+    pub fn resolve(&self, name: &Name) -> Result<Resolved<'_>, ResolveError> {
+        let found = if name.is_all() { self.find_all(name) } else { self.find(name) };
+        // A device that discovery missed would be left out of a set, or shift an index. An id stays what it is.
+        let by_id = matches!(found[..], [only] if only.id.eq_ignore_ascii_case(name.id()));
+        let by_address = matches!(found[..], [only] if only.parent.is_none()) && PciAddress::parse(name.id()).is_some();
+        if let Some(gap) = self.gap_for(name.kind()).filter(|_| !by_id && !by_address) {
+            return Err(ResolveError::Incomplete { asked: name.to_string(), gap: gap.clone() });
+        }
+        let Some(first) = found.first() else { return Err(self.explain_absence(name)) };
+        let id = if name.is_all() {
+            // The kind stays as general as it was typed, so that it covers another vendor's device added later.
+            let typed = name.kind().to_ascii_lowercase();
+            let kind = if typed.eq_ignore_ascii_case(&first.kind) { &first.kind } else { &typed };
+            return Ok(Resolved { name: Name::of(kind, ALL), accelerators: found });
+        } else if found.iter().any(|device| device.kind != first.kind) {
+            let candidates = found.iter().map(|device| Name::of(&device.kind, name.id()).to_string());
+            let candidates = candidates.collect::<BTreeSet<_>>().into_iter().collect();
+            return Err(ResolveError::Ambiguous { name: name.clone(), candidates });
+        } else if let Some(address) = PciAddress::parse(name.id()).filter(|_| !by_id) {
+            address.to_string()
+        } else if found.len() == 1 {
+            first.id.clone()
+        } else {
+            name.id().to_owned()
+        };
+        Ok(Resolved { name: Name::of(&first.kind, &id), accelerators: found })
+    }
+
+    /// The devices of a kind. A kind typed in full wins; a class leaves out other names of the drivers' devices.
+    fn of_kind(&self, kind: &str) -> Vec<&Accelerator> {
+        let select = |keep: &dyn Fn(&Accelerator) -> bool| {
+            Some(self.accelerators.iter().filter(|device| keep(device)).collect::<Vec<_>>()).filter(|it| !it.is_empty())
+        };
+        select(&|device| device.kind.eq_ignore_ascii_case(kind))
+            .or_else(|| select(&|device| kind_matches(kind, &device.kind) && device.same_as.is_empty()))
+            .or_else(|| select(&|device| kind_matches(kind, &device.kind)))
+            .or_else(|| select(&|device| device.profiled_kind().is_some_and(|own| kind_matches(kind, &own))))
+            .unwrap_or_default()
+    }
+
+    /// The devices of a kind, less what a spec adds to a driver's kind: NVIDIA's specs list MIG slices as GPUs.
+    pub(super) fn members(&self, kind: &str) -> Vec<&Accelerator> {
+        let mut devices = self.of_kind(kind);
+        if devices.iter().any(|device| device.driver.is_some()) {
+            devices.retain(|device| device.same_as.is_empty());
+        }
+        devices
+    }
+
+    fn find_all(&self, name: &Name) -> Vec<&Accelerator> {
+        let mut found = self.members(name.kind());
+        // A generic resource called `gpu` must not shield the real ones from a deny of `gpu=all`.
+        let vendors = self.accelerators.iter().filter(|device| {
+            device.driver.is_some() && kind_matches(name.kind(), &device.kind) && !contains(&found, device)
+        });
+        found.extend(vendors.collect::<Vec<_>>());
+        // A partitioned card is usable only through its slices.
+        let cards: Vec<_> = found.iter().filter(|device| device.partitioned).map(|device| device.name()).collect();
+        let slices = self.accelerators.iter().filter(|device| device.same_as.is_empty()).filter(|device| {
+            device.parent.as_ref().is_some_and(|parent| cards.contains(parent)) && !contains(&found, device)
+        });
+        found.extend(slices.collect::<Vec<_>>());
+        found
+    }
+
+    /// Takes the first reading of the id that fits any device.
+    pub(super) fn find(&self, name: &Name) -> Vec<&Accelerator> {
+        let (id, address, index) = (name.id(), PciAddress::parse(name.id()), name.id().parse::<u32>().ok());
+        let readings: [&dyn Fn(&Accelerator) -> bool; 5] = [
+            &|device| device.id == id,
+            &|device| device.id.eq_ignore_ascii_case(id),
+            &|device| address.is_some() && device.pci_address == address && device.same_as.is_empty(),
+            &|device| device.aliases.iter().any(|alias| alias.eq_ignore_ascii_case(id)),
+            &|device| index.is_some() && device.index == index,
+        ];
+        let devices = self.of_kind(name.kind());
+        let fitting =
+            |reading: &dyn Fn(&Accelerator) -> bool| devices.iter().copied().filter(|it| reading(it)).collect();
+        readings.into_iter().map(fitting).find(|found: &Vec<_>| !found.is_empty()).unwrap_or_default()
+    }
+
+    fn explain_absence(&self, name: &Name) -> ResolveError {
+        let meant = |declared: &Name| {
+            declared.matches(name) || Name::of(class_of(declared.kind()), declared.id()).matches(name)
+        };
+        if let Some((name, reason)) = self.unusable.iter().find(|(declared, _)| meant(declared)) {
+            return ResolveError::Unusable { name: name.clone(), reason: reason.clone() };
+        }
+        if let Some(kind) = self.counted.keys().find(|kind| kind.eq_ignore_ascii_case(name.kind())) {
+            return ResolveError::Counted { kind: kind.clone() };
+        }
+        let devices = self.of_kind(name.kind());
+        if devices.is_empty() {
+            return self.unknown_kind(name.kind());
+        }
+        let near = match (name.id().parse::<u32>(), devices.iter().any(|device| device.index.is_some())) {
+            (Ok(wanted), true) => {
+                let mut indexes: Vec<_> = devices.iter().filter_map(|it| Some((it.index?, &it.kind))).collect();
+                indexes.sort_by_key(|&(index, _)| index.abs_diff(wanted));
+                indexes.iter().take(MAX_SUGGESTIONS).map(|(index, kind)| format!("{kind}={index}")).collect()
+            }
+            _ => nearest(name.id(), devices.iter().map(|device| (device.id.as_str(), device.name().to_string()))),
+        };
+        ResolveError::UnknownId { name: name.clone(), near }
+    }
+
+    pub(super) fn unknown_kind(&self, kind: &str) -> ResolveError {
+        let kinds = self.present_kinds();
+        let spellings = kinds.iter().map(|own| (if kind.contains('/') { own } else { class_of(own) }, own.clone()));
+        ResolveError::UnknownKind { kind: kind.to_owned(), near: nearest(kind, spellings) }
+    }
+}
+
+pub(super) fn contains(devices: &[&Accelerator], device: &Accelerator) -> bool {
+    devices.iter().any(|listed| std::ptr::eq(*listed, device))
+}
+
+/// The labels of the few spellings that are most like `typed`.
+pub(super) fn nearest<'a>(typed: &str, spellings: impl Iterator<Item = (&'a str, String)>) -> Vec<String> {
+    let typed = typed.to_ascii_lowercase();
+    let likeness = |spelling: &str| strsim::jaro_winkler(&typed, &spelling.to_ascii_lowercase());
+    let mut scored: Vec<_> = spellings.map(|(spelling, label)| (likeness(spelling), label)).collect();
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
+    scored.dedup_by(|a, b| a.1 == b.1);
+    scored.into_iter().take(MAX_SUGGESTIONS).map(|(_, label)| label).collect()
+}
+
+fn suggest(near: &[String]) -> String {
+    if near.is_empty() { String::new() } else { format!("; the nearest: {}", Text(near.join(", "))) }
+}

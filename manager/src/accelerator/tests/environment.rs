@@ -1,0 +1,63 @@
+use serde_json::json;
+
+use super::*;
+
+#[track_caller]
+fn expect(inventory: &Inventory, request: &str, variables: &[(&str, &str)]) {
+    let env = claim(inventory, request, &[]).unwrap().environment();
+    for &(name, value) in variables {
+        assert_eq!(env.get(name).map(String::as_str), Some(value), "{name} for {request}");
+    }
+}
+
+#[test]
+fn nvidia_gpus_go_by_uuid_or_else_from_zero() {
+    let host = host!(Gpus);
+    let both = format!("{},{}", uuid(1), uuid(5));
+    let variables =
+        [("CUDA_VISIBLE_DEVICES", &*both), ("NVIDIA_VISIBLE_DEVICES", &both), ("DOCKER_RESOURCE_GPU", &both)];
+    expect(&host.look(), "gpu=5 gpu=1", &variables);
+    host.edit(&information(5), |text| text.replace("GPU UUID", "Other"));
+    expect(&host.look(), "gpu=5 gpu=1", &[("CUDA_VISIBLE_DEVICES", "0,1"), ("NVIDIA_VISIBLE_DEVICES", "1,5")]);
+}
+
+#[test]
+fn each_vendor_counts_from_zero_in_its_own_units() {
+    let host = host!(Mixed);
+    let inventory = host.look();
+    expect(&inventory, "mig=1", &[("CUDA_VISIBLE_DEVICES", &format!("MIG-{}/8/0", uuid(2)))]);
+    expect(&inventory, "amd.com/gpu=2", &[("ROCR_VISIBLE_DEVICES", "0"), ("HIP_VISIBLE_DEVICES", "0")]);
+    expect(&inventory, "intel.com/gpu:1", &[("ZE_AFFINITY_MASK", "0,1")]);
+    expect(&inventory, "neuron:2", &[("NEURON_RT_VISIBLE_CORES", "0-3")]);
+    expect(&inventory, "gaudi:1 qaic:1", &[("HABANA_VISIBLE_MODULES", "5"), ("QAIC_VISIBLE_DEVICES", "2")]);
+    expect(&inventory, "huawei.com/npu:1", &[("ASCEND_RT_VISIBLE_DEVICES", "0"), ("ASCEND_VISIBLE_DEVICES", "0")]);
+    expect(&inventory, "vnpu=1", &[("ASCEND_RT_VISIBLE_DEVICES", "0"), ("ASCEND_VISIBLE_DEVICES", "117")]);
+    expect(&inventory, "qat=1 tpu=1", &[("QAT0", "0000:6b:00.2"), ("TPU_VISIBLE_CHIPS", "0")]);
+}
+
+#[test]
+fn with_no_devices_only_the_vendors_present_are_told_so() {
+    let host = host!(Gpus);
+    let env = claim(&host.look(), "gpu:0", &[]).unwrap().oci_edits().process.env;
+    assert_eq!(env, ["CUDA_DEVICE_ORDER=PCI_BUS_ID", "CUDA_VISIBLE_DEVICES=", "NVIDIA_VISIBLE_DEVICES=void"]);
+}
+
+#[test]
+fn generic_resources_are_spelled_as_swarmkit_does() {
+    let host = host!(Gpus);
+    let inventory =
+        host.look_with(&format!("resources = ['licence=4', 'dongle=a,dongle=b', 'NVIDIA-GPU={}']", uuid(3)));
+    expect(&inventory, "Licence:2 dongle:2", &[("DOCKER_RESOURCE_LICENCE", "2"), ("DOCKER_RESOURCE_DONGLE", "a,b")]);
+    expect(&inventory, "nvidia-gpu:1", &[("DOCKER_RESOURCE_NVIDIA-GPU", &uuid(3)), ("CUDA_VISIBLE_DEVICES", &uuid(3))]);
+}
+
+#[test]
+fn oci_edits_have_the_runtime_specs_shape() {
+    let host = host!(Gpus);
+    let edits = serde_json::to_value(claim(&host.look(), "gpu=0 gpu=1", &[]).unwrap().oci_edits()).unwrap();
+    let (linux, major) = (&edits["linux"], host.major("nvidia").unwrap());
+    assert_eq!(linux["devices"].as_array().unwrap().len(), 5);
+    assert_eq!(linux["devices"][0], json!({"path": "/dev/nvidia2", "type": "c", "major": major, "minor": 2}));
+    let rule = json!({"allow": true, "type": "c", "major": major, "minor": 2, "access": "rwm"});
+    assert_eq!(linux["resources"]["devices"][0], rule);
+}

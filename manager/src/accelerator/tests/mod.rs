@@ -1,0 +1,123 @@
+//! Tests of the module as a whole, on demo hosts.
+
+/// A demo host in a temporary folder. Without the right to make nodes, the test is skipped; in CI it fails.
+macro_rules! host {
+    ($layout:ident) => {
+        match super::Fixture::new(super::Layout::$layout) {
+            Some(fixture) => fixture,
+            None => return,
+        }
+    };
+}
+
+mod allocation;
+mod cdi;
+mod condition;
+mod discovery;
+mod environment;
+mod fence;
+mod firmware;
+mod names;
+mod samples;
+
+use std::fs;
+use std::ops::{Deref, DerefMut};
+
+use tempfile::TempDir;
+
+use super::demo::{DemoError, DemoHost, Layout};
+use super::*;
+
+struct Fixture {
+    host: DemoHost,
+    _folder: TempDir,
+}
+
+impl Fixture {
+    fn new(layout: Layout) -> Option<Self> {
+        let folder = tempfile::tempdir().unwrap();
+        match DemoHost::create(folder.path(), layout) {
+            Ok(host) => Some(Self { host, _folder: folder }),
+            Err(error @ DemoError::Node { .. }) if std::env::var("CI").as_deref() != Ok("true") => {
+                eprintln!("skipped: {error}");
+                None
+            }
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    fn look(&self) -> Inventory {
+        Drivers::default().discover(self.root()).unwrap()
+    }
+
+    fn look_with(&self, config: &str) -> Inventory {
+        Drivers::default().with_resources(toml::from_str(config).unwrap()).discover(self.root()).unwrap()
+    }
+
+    /// Makes a file unreadable even to root, by putting a folder in its place.
+    fn spoil(&self, file: &str) {
+        fs::remove_file(self.path(file)).unwrap();
+        fs::create_dir(self.path(file)).unwrap();
+    }
+
+    fn edit(&self, file: &str, change: impl Fn(String) -> String) {
+        self.write(file, change(fs::read_to_string(self.path(file)).unwrap())).unwrap();
+    }
+}
+
+impl Deref for Fixture {
+    type Target = DemoHost;
+
+    fn deref(&self) -> &DemoHost {
+        &self.host
+    }
+}
+
+impl DerefMut for Fixture {
+    fn deref_mut(&mut self) -> &mut DemoHost {
+        &mut self.host
+    }
+}
+
+fn uuid(index: u32) -> String {
+    DemoHost::nvidia_gpu(index).unwrap().uuid
+}
+
+fn information(index: u32) -> String {
+    format!("proc/driver/nvidia/gpus/{}/information", DemoHost::nvidia_gpu(index).unwrap().address)
+}
+
+fn resolve<'a>(inventory: &'a Inventory, name: &str) -> Result<Resolved<'a>, ResolveError> {
+    inventory.resolve(&name.parse().unwrap())
+}
+
+#[track_caller]
+fn device<'a>(inventory: &'a Inventory, name: &str) -> &'a Accelerator {
+    let found = resolve(inventory, name).unwrap().accelerators;
+    assert_eq!(found.len(), 1, "{name}");
+    found[0]
+}
+
+/// The nodes' paths without `/dev/`, separated by spaces.
+fn paths(nodes: &[DeviceNode]) -> String {
+    nodes.iter().map(|node| node.path.to_str().unwrap().trim_start_matches("/dev/")).collect::<Vec<_>>().join(" ")
+}
+
+fn requests(text: &str) -> Vec<Request> {
+    text.split_whitespace().map(|request| request.parse().unwrap()).collect()
+}
+
+fn claim<'a>(inventory: &'a Inventory, text: &str, held: &[Held]) -> Result<Allocation<'a>, AllocateError> {
+    inventory.allocate(&requests(text), held, &|_| None)
+}
+
+#[track_caller]
+fn hold(inventory: &Inventory, text: &str, holder: &str) -> Vec<Held> {
+    let holdings = claim(inventory, text, &[]).unwrap().holdings();
+    holdings.into_iter().map(|holding| Held { holding, holder: holder.to_owned() }).collect()
+}
+
+#[track_caller]
+fn refusal(inventory: &Inventory, text: &str, held: &[Held]) -> String {
+    claim(inventory, text, held).map(|granted| granted.holdings()).unwrap_err().to_string()
+}

@@ -1,0 +1,208 @@
+//! AMD GPUs, from DRM's class and the compute driver's (KFD's) topology.
+//!
+//! Each partition of an MI300 is a GPU of its own to ROCm, and so it is here. Its parent is the whole card.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::family::sysfs_dir;
+use super::variable::{self, Listing};
+use crate::accelerator::{
+    Accelerator, DeviceNode, Discovery, Driver, DriverError, Health, Host, PciAddress, Progress, Stats, firmware,
+    health, pci, sysfs,
+};
+
+const KIND: &str = "amd.com/gpu";
+const KFD: &str = "sys/class/kfd/kfd";
+
+pub(super) struct Amd;
+
+/// A GPU, or a partition of one, in the topology.
+struct Agent {
+    /// A partition has its number in the function bits.
+    location: PciAddress,
+    render_minor: u32,
+    unique_id: Option<u64>,
+    target: Option<String>,
+}
+
+/// A PCI function that amdgpu drives.
+#[derive(Default)]
+struct Card {
+    dir: PathBuf,
+    drm_nodes: Vec<DeviceNode>,
+    agents: Vec<Agent>,
+}
+
+impl Driver for Amd {
+    fn vendor(&self) -> &str {
+        "amd.com"
+    }
+
+    fn device_type(&self) -> &str {
+        "gpu"
+    }
+
+    fn major_names(&self) -> &[&str] {
+        &["drm"]
+    }
+
+    fn discover(&self, host: &Host) -> Result<Discovery, DriverError> {
+        let mut found = Discovery::default();
+        let mut cards = BTreeMap::<PciAddress, Card>::new();
+        for entry in host.class("drm")?.iter().filter(|entry| entry.is_driven_by(&["amdgpu"])) {
+            let Some(address) = entry.pci_address() else { continue };
+            let card =
+                cards.entry(address).or_insert_with(|| Card { dir: entry.dir.join("device"), ..Card::default() });
+            card.drm_nodes
+                .extend(found.attempt(host.node_by_sysfs(&format!("/dev/dri/{}", entry.name), &entry.dir)).flatten());
+        }
+        let topology = host.path(KFD).join("topology/nodes");
+        for node in sysfs::list_numbered(&topology, "")? {
+            // The read fails with EPERM if the caller's own cgroup is denied that GPU.
+            let Some(agent) = found.attempt(read_agent(&topology.join(format!("{node}/properties")))).flatten() else {
+                continue;
+            };
+            let address = if cards.contains_key(&agent.location) { agent.location } else { agent.location.slot() };
+            let card = cards.entry(address).or_insert_with(|| Card { dir: address.sysfs(host), ..Card::default() });
+            card.agents.push(agent);
+        }
+        if cards.is_empty() {
+            return Ok(found);
+        }
+        let kfd = host.node_by_sysfs("/dev/kfd", &host.path(KFD))?;
+        for (address, card) in cards {
+            let devices = found.attempt(describe(host, address, card, kfd.as_ref()));
+            found.accelerators.extend(devices.into_iter().flatten());
+        }
+        Ok(found)
+    }
+
+    fn stats(&self, _: &Host, device: &Accelerator) -> Result<Stats, DriverError> {
+        let dir = sysfs_dir(device, "stats")?;
+        Ok(Stats {
+            memory_total_bytes: sysfs::number(dir.join("mem_info_vram_total")),
+            memory_used_bytes: sysfs::number(dir.join("mem_info_vram_used")),
+            utilization_ratio: sysfs::number::<u8>(dir.join("gpu_busy_percent")).map(|it| f64::from(it) / 100.0),
+            corrected_errors: ras_errors(dir, "ce"),
+            uncorrected_errors: ras_errors(dir, "ue"),
+            ..Stats::from_hwmon(dir)
+        })
+    }
+
+    fn health(&self, _: &Host, device: &Accelerator) -> Result<Health, DriverError> {
+        let errors = ras_errors(sysfs_dir(device, "health checks")?, "ue");
+        health::conclude(device, errors.map(|count| Health::from_uncorrected(count, "RAS")))
+    }
+
+    fn update(
+        &self,
+        host: &Host,
+        device: &Accelerator,
+        image: &[u8],
+        progress: &mut dyn FnMut(&Progress),
+    ) -> Result<(), DriverError> {
+        firmware::upload(host, device, image, progress)
+    }
+
+    fn environment(&self, granted: &[&Accelerator]) -> BTreeMap<String, String> {
+        // Not UUIDs: a card's partitions all have the same one.
+        let variables = [("ROCR_VISIBLE_DEVICES", Listing::Ordinals), ("HIP_VISIBLE_DEVICES", Listing::Ordinals)];
+        variable::environment(&variables, granted)
+    }
+}
+
+/// Reads a topology node, which is `None` for a CPU.
+fn read_agent(path: &Path) -> Result<Option<Agent>, DriverError> {
+    let Some(text) = sysfs::read(path)? else { return Ok(None) };
+    let value = |key| sysfs::field(&text, key, ' ').and_then(|value| value.parse::<u64>().ok());
+    if value("simd_count") == Some(0) {
+        return Ok(None);
+    }
+    let agent = || {
+        let domain = value("domain").unwrap_or(0).try_into().ok()?;
+        let target = value("gfx_target_version").filter(|&version| version != 0);
+        Some(Agent {
+            location: PciAddress::new(domain, value("location_id")?.try_into().ok()?),
+            render_minor: value("drm_render_minor")?.try_into().ok()?,
+            unique_id: value("unique_id").filter(|&id| id != 0),
+            target: target.map(|it| format!("gfx{}{:x}{:x}", it / 10_000, it / 100 % 100, it % 100)),
+        })
+    };
+    agent().map(Some).ok_or_else(|| DriverError::malformed(path, "expected location_id and drm_render_minor"))
+}
+
+fn describe(
+    host: &Host,
+    address: PciAddress,
+    mut card: Card,
+    kfd: Option<&DeviceNode>,
+) -> Result<Vec<Accelerator>, DriverError> {
+    card.agents.sort_by_key(|agent| agent.location);
+    let first = card.agents.first();
+    let unique_id = sysfs::text(card.dir.join("unique_id")).and_then(|hex| u64::from_str_radix(&hex, 16).ok());
+    let unique_id = unique_id.filter(|&id| id != 0).or_else(|| first?.unique_id);
+    let mut whole =
+        Accelerator::new(KIND, unique_id.map_or_else(|| address.to_string(), |id| format!("GPU-{id:016x}")));
+    let target = first.and_then(|agent| agent.target.clone());
+    whole.model = sysfs::text(card.dir.join("product_name")).or(target.clone()).or_else(|| pci::model(&card.dir));
+    whole.firmware = sysfs::text(card.dir.join("vbios_version"));
+    whole.set_attribute("gfx_target", target);
+    let mode = sysfs::text(card.dir.join("current_compute_partition"));
+    whole.set_attribute("compute_partition", mode.as_ref());
+    whole.set_attribute("memory_partition", sysfs::text(card.dir.join("current_memory_partition")));
+    whole.shared_nodes.extend(kfd.cloned());
+    pci::locate(&mut whole, Some(address), card.dir)?;
+
+    // The mode counts too: a confined caller may see one partition only, and must not take it for the card.
+    let is_split = mode.is_some_and(|mode| ["DPX", "TPX", "QPX", "CPX"].contains(&mode.as_str()))
+        || card.agents.len() > 1
+        || first.is_some_and(|agent| agent.location != address);
+    if !is_split {
+        whole.nodes = match first {
+            Some(agent) => nodes_of(host, agent, &card.drm_nodes)?,
+            None => card.drm_nodes,
+        };
+        if whole.nodes.is_empty() {
+            return Err(DriverError::malformed(&host.path("dev/dri"), format!("no node of the GPU at {address}")));
+        }
+        return Ok(vec![whole]);
+    }
+    if card.agents.is_empty() {
+        return Err(DriverError::malformed(&host.path(KFD), format!("no partition of the GPU at {address} is listed")));
+    }
+    let partition = |agent: &Agent| {
+        Ok(Accelerator {
+            id: format!("{}-xcp{}", whole.id, agent.location.function()),
+            aliases: vec![whole.id.clone()],
+            parent: Some(whole.name()),
+            nodes: nodes_of(host, agent, &card.drm_nodes)?,
+            ..whole.clone()
+        })
+    };
+    card.agents.iter().map(partition).collect()
+}
+
+/// An agent's render node and the card node beside it. Partition 0 has the PCI function's; others a platform device's.
+fn nodes_of(host: &Host, agent: &Agent, of_function: &[DeviceNode]) -> Result<Vec<DeviceNode>, DriverError> {
+    let name = format!("renderD{}", agent.render_minor);
+    let path = format!("/dev/dri/{name}");
+    let is_render = |node: &DeviceNode| node.path == Path::new(&path);
+    if of_function.iter().any(is_render) {
+        return Ok(of_function.to_vec());
+    }
+    let mut nodes = host.drm_nodes(&host.path("sys/class/drm").join(&name).join("device"))?;
+    if !nodes.iter().any(is_render) {
+        nodes.push(host.require(&path, host.node_by_major(&path, &["drm"], agent.render_minor)?)?);
+        nodes.extend(of_function.iter().filter(|_| agent.location.function() == 0).cloned());
+    }
+    Ok(nodes)
+}
+
+/// The sum over all hardware blocks of the `ue` (uncorrected) or `ce` (corrected) counts.
+fn ras_errors(device: &Path, severity: &str) -> Option<u64> {
+    let dir = device.join("ras");
+    let files = sysfs::list(&dir).ok()?.into_iter().filter(|name| name.ends_with("_err_count"));
+    let count = |name: String| sysfs::field(&sysfs::text(dir.join(name))?, severity, ':')?.parse().ok();
+    files.filter_map(count).reduce(u64::saturating_add)
+}

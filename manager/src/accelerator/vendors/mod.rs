@@ -1,0 +1,21 @@
+//! The built-in drivers. A family that sysfs describes plainly is a row of [`table`]; the others have a file each.
+
+mod amd;
+mod family;
+pub(super) mod nvidia;
+mod quirks;
+mod table;
+mod variable;
+mod vfio;
+
+use std::sync::Arc;
+
+use super::Driver;
+
+/// In the order in which a count without a vendor, such as `gpu:1`, tries them.
+pub(super) fn built_in() -> Vec<Arc<dyn Driver>> {
+    let mut drivers: Vec<Arc<dyn Driver>> = vec![Arc::new(nvidia::Nvidia), Arc::new(amd::Amd)];
+    drivers.extend(table::FAMILIES.into_iter().map(|family| Arc::new(family) as _));
+    drivers.push(Arc::new(vfio::Vfio));
+    drivers
+}

@@ -1,0 +1,185 @@
+//! NVIDIA GPUs. `/proc` says what exists and which nodes it needs; NVML, where it loads, adds names and readings.
+
+mod mig;
+mod nvml;
+mod xid;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use self::nvml::Library;
+use super::variable::Listing;
+use crate::accelerator::{
+    Accelerator, DeviceNode, Discovery, Driver, DriverError, Health, Host, PciAddress, Progress, Stats, firmware,
+    health, pci, sysfs,
+};
+
+const GPU: &str = "nvidia.com/gpu";
+const MIG: &str = "nvidia.com/mig";
+const GPUS: &str = "proc/driver/nvidia/gpus";
+
+/// The main major is listed as `nvidia-frontend` before driver 550.
+const MAIN: &[&str] = &["nvidia", "nvidia-frontend"];
+/// Minors from here up are control nodes.
+const GPU_MINORS: u32 = 248;
+const SHARED: [(&str, &[&str], u32); 4] = [
+    ("/dev/nvidiactl", &["nvidiactl", "nvidia", "nvidia-frontend"], 255),
+    ("/dev/nvidia-modeset", &["nvidia-modeset"], 254),
+    ("/dev/nvidia-uvm", &["nvidia-uvm"], 0),
+    ("/dev/nvidia-uvm-tools", &["nvidia-uvm"], 1),
+];
+
+pub(super) struct Nvidia;
+
+/// What stats and health checks load on first use, and share for one look at a host.
+#[derive(Debug, Default)]
+pub(in crate::accelerator) struct Session {
+    library: OnceLock<Option<Library>>,
+    log: OnceLock<Result<Option<Vec<xid::Xid>>, String>>,
+}
+
+impl Session {
+    fn library(&self, host: &Host) -> Option<&Library> {
+        self.library.get_or_init(|| Library::load(host)).as_ref()
+    }
+}
+
+impl Driver for Nvidia {
+    fn vendor(&self) -> &str {
+        "nvidia.com"
+    }
+
+    fn device_type(&self) -> &str {
+        "gpu"
+    }
+
+    fn kinds(&self) -> Vec<String> {
+        vec![GPU.to_owned(), MIG.to_owned()]
+    }
+
+    fn major_names(&self) -> &[&str] {
+        &["nvidia", "nvidia-frontend", "nvidia-caps", "nvidia-caps-imex-channels", "nvidia-nvswitch", "nvidia-nvlink"]
+    }
+
+    fn discover(&self, host: &Host) -> Result<Discovery, DriverError> {
+        let mut found = Discovery::default();
+        let listed = sysfs::list(&host.path(GPUS))?;
+        // Container runtimes mask the driver's `/proc`; sysfs still shows what it drives.
+        for bound in sysfs::list(&host.path("sys/bus/pci/drivers/nvidia"))? {
+            if PciAddress::parse(&bound).is_some() && !listed.contains(&bound) {
+                found.failures.push(DriverError::malformed(&host.path(GPUS), format!("the GPU at {bound} is hidden")));
+            }
+        }
+        if listed.is_empty() {
+            return Ok(found);
+        }
+        let shared =
+            SHARED.iter().filter_map(|&(path, names, minor)| host.node_by_major(path, names, minor).transpose());
+        let shared: Vec<_> = shared.collect::<Result<_, _>>()?;
+        let capabilities = mig::Capabilities::new(host);
+        let admin = found.attempt(capabilities.admin_nodes()).unwrap_or_default();
+        // NVML holds every GPU open, so this copy does not outlive discovery.
+        let library = Library::load(host);
+
+        let mut addresses: Vec<_> = listed.iter().filter_map(|name| Some((PciAddress::parse(name)?, name))).collect();
+        addresses.sort();
+        let mut index = 0;
+        for (address, name) in addresses {
+            let information = host.path(GPUS).join(name).join("information");
+            let Some((mut gpu, minor)) = found.attempt(read_gpu(host, address, &information, &shared)).flatten() else {
+                continue;
+            };
+            gpu.admin_nodes.clone_from(&admin);
+            library.iter().for_each(|library| library.describe_gpu(&mut gpu));
+            let slices = found.attempt(capabilities.slices(&mut gpu, minor, index));
+            gpu.set_attribute("slices", slices.as_ref().filter(|_| gpu.partitioned).map(Vec::len));
+            let mut slices = slices.unwrap_or_default();
+            if let Some(library) = &library {
+                slices.iter_mut().for_each(|slice| library.describe_slice(slice));
+            }
+            found.accelerators.push(gpu);
+            found.accelerators.append(&mut slices);
+            index += 1;
+        }
+        Ok(found)
+    }
+
+    fn stats(&self, host: &Host, device: &Accelerator) -> Result<Stats, DriverError> {
+        let unsupported = || DriverError::unsupported(device, "stats without NVML (libnvidia-ml.so.1)");
+        host.nvidia.library(host).ok_or_else(unsupported)?.stats(device)
+    }
+
+    fn health(&self, host: &Host, device: &Accelerator) -> Result<Health, DriverError> {
+        let mut findings = match host.nvidia.log.get_or_init(|| xid::read_log(host).map_err(|it| it.to_string())) {
+            Ok(Some(xids)) => xid::judge(xids, device),
+            Ok(None) => vec![Health::Unknown("there is no kernel log to search for Xids".to_owned())],
+            Err(reason) => vec![Health::Unknown(reason.clone())],
+        };
+        findings.extend(host.nvidia.library(host).and_then(|library| library.health(device)));
+        if device.attribute("slices") == Some("0") {
+            let advice = "it is in MIG mode with no compute instance: create one, or turn MIG off";
+            findings.push(Health::Misconfigured(advice.to_owned()));
+        }
+        health::conclude(device, findings)
+    }
+
+    fn update(
+        &self,
+        host: &Host,
+        device: &Accelerator,
+        image: &[u8],
+        progress: &mut dyn FnMut(&Progress),
+    ) -> Result<(), DriverError> {
+        firmware::upload(host, device, image, progress)
+    }
+
+    fn environment(&self, granted: &[&Accelerator]) -> BTreeMap<String, String> {
+        let uuids: Option<Vec<_>> = granted.iter().map(|device| device.attribute("uuid")).collect();
+        let uuids = uuids.map(|uuids| uuids.join(","));
+        // The container toolkit reads its variable on the host, where the host's indexes hold.
+        let for_toolkit = match &uuids {
+            Some(uuids) if !uuids.is_empty() => uuids.clone(),
+            None if granted.iter().all(|device| device.kind == GPU) => {
+                granted.iter().filter_map(|gpu| Some(gpu.index?.to_string())).collect::<Vec<_>>().join(",")
+            }
+            _ => "void".to_owned(),
+        };
+        BTreeMap::from([
+            ("CUDA_DEVICE_ORDER".to_owned(), "PCI_BUS_ID".to_owned()),
+            ("CUDA_VISIBLE_DEVICES".to_owned(), uuids.unwrap_or_else(|| Listing::Ordinals.of(granted))),
+            ("NVIDIA_VISIBLE_DEVICES".to_owned(), for_toolkit),
+        ])
+    }
+}
+
+/// A GPU and its minor, or `None` if the driver was told to leave it alone.
+fn read_gpu(
+    host: &Host,
+    address: PciAddress,
+    information: &Path,
+    shared: &[DeviceNode],
+) -> Result<Option<(Accelerator, u32)>, DriverError> {
+    let text = sysfs::read(information)?.unwrap_or_default();
+    // A GPU that is not initialised shows question marks or placeholders.
+    let known = |value: &&str| !value.contains('?') && !["", "Unknown", "N/A"].contains(value);
+    let field = |key| sysfs::field(&text, key, ':').filter(known);
+    if field("GPU Excluded").is_some_and(|value| value.eq_ignore_ascii_case("yes")) {
+        return Ok(None);
+    }
+    let minor = field("Device Minor").and_then(|minor| minor.parse().ok()).filter(|&minor| minor < GPU_MINORS);
+    let minor = minor.ok_or_else(|| DriverError::malformed(information, "expected a Device Minor"))?;
+
+    let mut gpu = Accelerator::new(GPU, field("GPU UUID").map_or_else(|| address.to_string(), str::to_owned));
+    gpu.model = field("Model").map(str::to_owned);
+    gpu.firmware = field("GPU Firmware").or(field("Video BIOS")).map(str::to_owned);
+    gpu.set_attribute("uuid", field("GPU UUID"));
+    gpu.set_attribute("video_bios", field("Video BIOS"));
+    gpu.set_attribute("minor", Some(minor));
+    let (path, dir) = (format!("/dev/nvidia{minor}"), address.sysfs(host));
+    gpu.nodes.push(host.require(&path, host.node_by_major(&path, MAIN, minor)?)?);
+    gpu.nodes.extend(host.drm_nodes(&dir)?);
+    gpu.shared_nodes = shared.to_vec();
+    pci::locate(&mut gpu, Some(address), dir)?;
+    Ok(Some((gpu, minor)))
+}

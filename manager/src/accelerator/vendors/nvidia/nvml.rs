@@ -1,0 +1,101 @@
+//! What only NVIDIA's management library knows: MIG mode, slices' profiles and UUIDs, and every reading.
+
+use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError, TemperatureSensor};
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+use tracing::debug;
+
+use super::MIG;
+use crate::accelerator::{Accelerator, DriverError, Health, Host, Stats};
+
+/// A loaded and initialised `libnvidia-ml.so.1`.
+#[derive(Debug)]
+pub(super) struct Library(Box<Nvml>);
+
+impl Library {
+    /// NVML describes the running machine, so it is never loaded for another sysroot.
+    pub(super) fn load(host: &Host) -> Option<Self> {
+        if !host.is_live() {
+            return None;
+        }
+        let nvml = Nvml::init().inspect_err(|error| debug!("going on without NVML: {error}"));
+        nvml.ok().map(|nvml| Self(Box::new(nvml)))
+    }
+
+    fn card(&self, device: &Accelerator) -> Result<Device<'_>, NvmlError> {
+        self.0.device_by_pci_bus_id(device.pci_address.ok_or(NvmlError::NotFound)?.to_string())
+    }
+
+    fn handle(&self, device: &Accelerator) -> Result<Device<'_>, NvmlError> {
+        if device.kind == MIG { self.0.device_by_uuid(device.id.as_str()) } else { self.card(device) }
+    }
+
+    /// A caller that is denied the GPU gets no handle, and keeps what `/proc` said.
+    pub(super) fn describe_gpu(&self, gpu: &mut Accelerator) {
+        let Ok(handle) = self.card(gpu) else { return };
+        gpu.partitioned = handle.mig_mode().is_ok_and(|mode| mode.current != 0);
+        gpu.model = gpu.model.take().or_else(|| handle.name().ok());
+        if gpu.attribute("uuid").is_none()
+            && let Ok(uuid) = handle.uuid()
+        {
+            gpu.set_attribute("uuid", Some(&uuid));
+            gpu.id = uuid;
+        }
+    }
+
+    pub(super) fn describe_slice(&self, slice: &mut Accelerator) {
+        let Ok(handle) = self.handle(slice) else { return };
+        slice.profile = handle.name().ok().and_then(|name| profile_in(&name));
+        if let Ok(uuid) = handle.uuid() {
+            slice.set_attribute("uuid", Some(&uuid));
+            slice.aliases.push(uuid);
+        }
+    }
+
+    pub(super) fn stats(&self, device: &Accelerator) -> Result<Stats, DriverError> {
+        let failed = |error| DriverError::other(format!("NVML cannot reach {}: {error}", device.name()));
+        let handle = self.handle(device).map_err(failed)?;
+        let memory = handle.memory_info().ok();
+        let errors = |severity| handle.total_ecc_errors(severity, EccCounter::Volatile).ok();
+        Ok(Stats {
+            temperature_celsius: handle.temperature(TemperatureSensor::Gpu).ok().map(f64::from),
+            power_watts: handle.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1e3),
+            energy_joules: handle.total_energy_consumption().ok().map(|millijoules| millijoules as f64 / 1e3),
+            memory_total_bytes: memory.as_ref().map(|memory| memory.total),
+            memory_used_bytes: memory.map(|memory| memory.used),
+            utilization_ratio: handle.utilization_rates().ok().map(|rates| f64::from(rates.gpu) / 100.0),
+            corrected_errors: errors(MemoryError::Corrected),
+            uncorrected_errors: errors(MemoryError::Uncorrected),
+            ..Stats::default()
+        })
+    }
+
+    /// The card's verdict, or `None` if it has no ECC.
+    pub(super) fn health(&self, device: &Accelerator) -> Option<Health> {
+        let errors =
+            self.card(device).and_then(|card| card.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile));
+        match errors {
+            Ok(count) => Some(Health::from_uncorrected(count, "ECC")),
+            Err(NvmlError::NotSupported) => None,
+            Err(NvmlError::GpuLost) => Some(Health::Fatal("NVML says that it has fallen off the bus".to_owned())),
+            Err(NvmlError::ResetRequired) => Some(Health::Fatal("NVML says that it needs a reset".to_owned())),
+            Err(error) => Some(Health::Unknown(format!("NVML cannot reach it: {error}"))),
+        }
+    }
+}
+
+/// NVML calls a slice by its card's name, `MIG` and its profile.
+fn profile_in(name: &str) -> Option<String> {
+    name.rsplit_once(" MIG ").map(|(_, profile)| profile.trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slices_name_ends_in_its_profile() {
+        assert_eq!(profile_in("NVIDIA A100-SXM4-40GB MIG 1c.3g.20gb").as_deref(), Some("1c.3g.20gb"));
+        assert_eq!(profile_in("NVIDIA A100-SXM4-40GB"), None);
+    }
+}
