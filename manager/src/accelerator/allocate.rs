@@ -45,7 +45,7 @@ pub enum AllocateError {
         earlier: Name,
     },
     /// Too few are free.
-    #[error("cannot claim {request}: {free} of the {wanted} needed {} free{}", if *.free == 1 { "is" } else { "are" }, lines(.obstacles))]
+    #[error("cannot claim {request}: {free} of the {wanted} needed {} free{}", verb(*.free), lines(.obstacles))]
     NoneFree {
         /// The request that failed.
         request: Request,
@@ -56,6 +56,10 @@ pub enum AllocateError {
         /// Who holds the others, or what else is wrong with them.
         obstacles: Vec<Obstacle>,
     },
+}
+
+fn verb(count: u64) -> &'static str {
+    if count == 1 { "is" } else { "are" }
 }
 
 fn lines(obstacles: &[Obstacle]) -> String {

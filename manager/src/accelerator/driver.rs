@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use cgdev_state::{Node, Text};
 
-use super::{Accelerator, FirmwareError, Health, Host, Progress, Stats};
+use super::{Accelerator, FirmwareError, Health, Host, Progress, Stats, firmware};
 
 /// Finds and looks after one vendor's devices of one type.
 ///
-/// Only discovery is required: the other operations answer [`DriverError::Unsupported`] unless overridden.
+/// Only discovery is required: what a driver cannot do answers [`DriverError::Unsupported`].
 pub trait Driver: Send + Sync {
     /// The vendor as CDI spells it, such as `nvidia.com`.
     fn vendor(&self) -> &str;
@@ -32,14 +32,17 @@ pub trait Driver: Send + Sync {
     }
 
     /// Writes `image` to a device as its firmware, and returns when the device has accepted or refused it.
+    ///
+    /// Unless overridden, this uses the kernel's upload entry below the device's `sysfs` folder, and is unsupported
+    /// where there is none.
     fn update(
         &self,
-        _host: &Host,
+        host: &Host,
         device: &Accelerator,
-        _image: &[u8],
-        _progress: &mut dyn FnMut(&Progress),
+        image: &[u8],
+        progress: &mut dyn FnMut(&Progress),
     ) -> Result<(), DriverError> {
-        Err(DriverError::unsupported(device, "firmware updates"))
+        firmware::upload(host, device, image, progress)
     }
 
     /// Every kind that discovery may return.

@@ -66,7 +66,11 @@ pub enum FirmwareError {
         error: String,
     },
     /// The upload began, and its result could not be learned.
-    #[error("the result of the update is unknown ({}): read `status` and `error` in {} before using the device", Text(.reason), Text(.entry.display()))]
+    #[error(
+        "the result of the update is unknown ({}): read `status` and `error` in {} before using the device",
+        Text(.reason),
+        Text(.entry.display())
+    )]
     Unknown {
         /// The upload entry.
         entry: PathBuf,

@@ -27,7 +27,7 @@ pub enum NameError {
     #[error("`{}` is not a kind: write CLASS or VENDOR/CLASS, such as gpu or nvidia.com/gpu", Text(.0))]
     Kind(String),
     /// The id is empty or has a character that ids cannot have.
-    #[error("`{}` is not one id: write an index, an id, a PCI address or `all`, and one name for each device", Text(.0))]
+    #[error("`{}` is not one id: write an index, an id, a PCI address or `all`, once for each device", Text(.0))]
     Id(String),
     /// A request has an empty model or too many parts.
     #[error("`{}` is not a request: write KIND:COUNT, KIND:MODEL:COUNT or KIND=ID, such as gpu:2", Text(.0))]

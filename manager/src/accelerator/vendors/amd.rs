@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 use super::family::sysfs_dir;
 use super::variable::{self, Listing};
 use crate::accelerator::{
-    Accelerator, DeviceNode, Discovery, Driver, DriverError, Health, Host, PciAddress, Progress, Stats, firmware,
-    health, pci, sysfs,
+    Accelerator, DeviceNode, Discovery, Driver, DriverError, Health, Host, PciAddress, Stats, health, pci, sysfs,
 };
 
 const KIND: &str = "amd.com/gpu";
@@ -93,16 +92,6 @@ impl Driver for Amd {
     fn health(&self, _: &Host, device: &Accelerator) -> Result<Health, DriverError> {
         let errors = ras_errors(sysfs_dir(device, "health checks")?, "ue");
         health::conclude(device, errors.map(|count| Health::from_uncorrected(count, "RAS")))
-    }
-
-    fn update(
-        &self,
-        host: &Host,
-        device: &Accelerator,
-        image: &[u8],
-        progress: &mut dyn FnMut(&Progress),
-    ) -> Result<(), DriverError> {
-        firmware::upload(host, device, image, progress)
     }
 
     fn environment(&self, granted: &[&Accelerator]) -> BTreeMap<String, String> {

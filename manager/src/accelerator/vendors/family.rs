@@ -7,9 +7,7 @@ use cgdev_state::Node;
 
 use super::variable::{self, Listing};
 use crate::accelerator::sysfs::{self, ClassEntry};
-use crate::accelerator::{
-    Accelerator, DeviceNode, Discovery, Driver, DriverError, Health, Host, Progress, Stats, firmware, health, pci,
-};
+use crate::accelerator::{Accelerator, DeviceNode, Discovery, Driver, DriverError, Health, Host, Stats, health, pci};
 
 /// Adds what only one family knows, given the class entry's folder, or the node's name where there is none.
 pub(super) type Describe = fn(&Host, &mut Accelerator, &Path) -> Result<(), DriverError>;
@@ -156,16 +154,6 @@ impl Driver for Family {
 
     fn health(&self, _: &Host, device: &Accelerator) -> Result<Health, DriverError> {
         health::conclude(device, (self.check)(sysfs_dir(device, "health checks")?))
-    }
-
-    fn update(
-        &self,
-        host: &Host,
-        device: &Accelerator,
-        image: &[u8],
-        progress: &mut dyn FnMut(&Progress),
-    ) -> Result<(), DriverError> {
-        firmware::upload(host, device, image, progress)
     }
 
     fn environment(&self, granted: &[&Accelerator]) -> BTreeMap<String, String> {

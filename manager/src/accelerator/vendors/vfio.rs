@@ -9,8 +9,7 @@ use super::family::sysfs_dir;
 use super::table::GOOGLE;
 use super::variable::Listing;
 use crate::accelerator::{
-    Accelerator, Discovery, Driver, DriverError, Health, Host, PciAddress, Progress, Stats, firmware, health, pci,
-    sysfs,
+    Accelerator, Discovery, Driver, DriverError, Health, Host, PciAddress, Stats, health, pci, sysfs,
 };
 
 const ANY: &str = "kernel.org/vfio";
@@ -58,16 +57,6 @@ impl Driver for Vfio {
     fn health(&self, host: &Host, device: &Accelerator) -> Result<Health, DriverError> {
         let dir = sysfs_dir(device, "health checks")?;
         health::conclude(device, (device.kind == QAT).then(|| heartbeat(host, dir)).flatten())
-    }
-
-    fn update(
-        &self,
-        host: &Host,
-        device: &Accelerator,
-        image: &[u8],
-        progress: &mut dyn FnMut(&Progress),
-    ) -> Result<(), DriverError> {
-        firmware::upload(host, device, image, progress)
     }
 
     fn environment(&self, granted: &[&Accelerator]) -> BTreeMap<String, String> {

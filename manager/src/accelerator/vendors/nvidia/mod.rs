@@ -11,8 +11,7 @@ use std::sync::OnceLock;
 use self::nvml::Library;
 use super::variable::Listing;
 use crate::accelerator::{
-    Accelerator, DeviceNode, Discovery, Driver, DriverError, Health, Host, PciAddress, Progress, Stats, firmware,
-    health, pci, sysfs,
+    Accelerator, DeviceNode, Discovery, Driver, DriverError, Health, Host, PciAddress, Stats, health, pci, sysfs,
 };
 
 const GPU: &str = "nvidia.com/gpu";
@@ -122,16 +121,6 @@ impl Driver for Nvidia {
             findings.push(Health::Misconfigured(advice.to_owned()));
         }
         health::conclude(device, findings)
-    }
-
-    fn update(
-        &self,
-        host: &Host,
-        device: &Accelerator,
-        image: &[u8],
-        progress: &mut dyn FnMut(&Progress),
-    ) -> Result<(), DriverError> {
-        firmware::upload(host, device, image, progress)
     }
 
     fn environment(&self, granted: &[&Accelerator]) -> BTreeMap<String, String> {
