@@ -44,7 +44,7 @@ pub fn run(args: Args) -> Result<()> {
     let compiler = cmd!(shell, "rustc --version").read()?;
     ensure!(
         compiler.split(' ').nth(1) == Some(RUST_VERSION),
-        "the reporter is built with Rust {RUST_VERSION}, and this is {compiler}; run `cargo +{RUST_VERSION} xtask build-ebpf`"
+        "the reporter needs Rust {RUST_VERSION}, not {compiler}; run `cargo +{RUST_VERSION} xtask build-ebpf`"
     );
     let cache = cache_folder()?;
     let linker = linker(&shell, &cache)?;

@@ -12,7 +12,10 @@ use cgdev_state::Text;
 #[derive(Debug, thiserror::Error)]
 pub enum ReportError {
     /// Another [`Reader`](super::Reader) holds the lock.
-    #[error("denials are already being read, by the holder of {}; watch through the daemon, or stop the other watcher", Text(.0.display()))]
+    #[error(
+        "denials are already being read, by the holder of {}; watch through the daemon, or stop the other watcher",
+        Text(.0.display())
+    )]
     AlreadyBeingRead(PathBuf),
     /// The reader's lock file could not be used.
     #[error("cannot lock {}", Text(.path.display()))]

@@ -29,8 +29,8 @@ pub(crate) enum Delivery {
     Failed(io::Error),
 }
 
-/// Sends `signal` to each of `pids` that is still in the subtree of the cgroup whose folder is `cgroup`, and still holds
-/// a device that `wanted` picks. The result has one entry for each distinct pid.
+/// Sends `signal` to each of `pids` that is still in the subtree of the cgroup whose folder is `cgroup`, and still
+/// holds a device that `wanted` picks. The result has one entry for each distinct pid.
 pub(crate) fn send(
     cgroup: &Path,
     pids: impl IntoIterator<Item = u32>,

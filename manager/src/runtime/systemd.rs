@@ -3,9 +3,9 @@
 //! systemd builds a unit's filters from its properties, and again at every `daemon-reload`. With the device properties
 //! cleared it builds none, and as runtime properties of a scope they end with the scope.
 //!
-//! systemd applies the change before it replies, so its own filter may be gone by then: ours has to be in force first.
-//! But nothing makes it detach: a program from `BPFProgram=` stays until the next reload. The caller therefore lists
-//! the filters again afterwards, and detaches what is left.
+//! systemd realizes the unit before it replies, so its filter may be gone by then: ours has to be in force first. But
+//! it looks at a unit's device filter only while that unit or a neighbour in its slice has device settings, so the
+//! filter may also stay, even through a reload. The caller lists the filters again, and detaches what is left.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -55,6 +55,13 @@ pub enum HandOverCause {
     /// The unit of that name runs elsewhere.
     #[error("systemd has it in another cgroup, `{}`; is cgdev in the host's cgroup namespace?", Text(.0))]
     OtherCgroup(String),
+    /// The scope has a device filter from `BPFProgram=`, which can be set only while a unit is being made.
+    #[error(
+        "systemd attaches {} again at every reload, and BPFProgram= cannot be cleared on a running scope; \
+         start the container with the cgroupfs driver, or with runc",
+        Text(.0)
+    )]
+    PinnedProgram(String),
     /// The bus is not there.
     #[error("cannot connect to the system bus at {}", Text(.socket.display()))]
     Connect {
@@ -93,9 +100,10 @@ pub(crate) struct Systemd<'a> {
 }
 
 impl Systemd<'_> {
-    /// Whether systemd has device settings for `scope`, so that it needs handing over. Changes nothing.
+    /// Whether systemd has device settings for `scope`, so that it needs handing over. Changes nothing, and fails
+    /// where [`Self::hand_over`] would refuse.
     pub(crate) fn controls_devices(self, scope: &Unit) -> Result<bool, HandOverError> {
-        let asked = self.converse(scope, async |bus| Ok(Settings::of(bus, scope).await?.controls_devices()));
+        let asked = self.converse(scope, async |bus| has_device_settings(properties(bus, scope).await?, scope));
         asked.map_err(|cause| HandOverError { unit: scope.name.to_string(), may_have_changed: false, cause })
     }
 
@@ -103,15 +111,20 @@ impl Systemd<'_> {
     pub(crate) fn hand_over(self, scope: &Unit) -> Result<bool, HandOverError> {
         let mut may_have_changed = false;
         let cleared = self.converse(scope, async |bus| {
-            let settings = Settings::of(bus, scope).await?;
-            if !settings.controls_devices() {
+            if !has_device_settings(properties(bus, scope).await?, scope)? {
                 return Ok(false);
             }
             may_have_changed = true;
             let until_reboot = true;
-            let arguments = (scope.name.as_str(), until_reboot, settings.clearing());
+            // An empty list clears `DeviceAllow`, where any other would add to it.
+            let cleared = vec![("DevicePolicy", Variant::from("auto")), ("DeviceAllow", Pairs::new().into())];
+            let arguments = (scope.name.as_str(), until_reboot, cleared);
             bus.call_method(SERVICE, MANAGER_PATH, MANAGER, "SetUnitProperties", &arguments).await?;
-            if Settings::of(bus, scope).await?.controls_devices() { Err(HandOverCause::NotCleared) } else { Ok(true) }
+            if has_device_settings(properties(bus, scope).await?, scope)? {
+                Err(HandOverCause::NotCleared)
+            } else {
+                Ok(true)
+            }
         });
         cleared.map_err(|cause| HandOverError { unit: scope.name.to_string(), may_have_changed, cause })
     }
@@ -149,47 +162,27 @@ impl Systemd<'_> {
 /// A property that lists pairs: a device and its access, or a hook and a pinned program.
 type Pairs = Vec<(String, String)>;
 
-/// The properties from which systemd builds a scope's device filters.
-struct Settings {
-    policy: String,
-    allowed: Pairs,
-    programs: Pairs,
+type Properties = HashMap<String, OwnedVariant>;
+
+async fn properties(bus: &Connection, scope: &Unit) -> Result<Properties, zbus::Error> {
+    let reply = bus.call_method(SERVICE, MANAGER_PATH, MANAGER, "GetUnit", &scope.name.as_str()).await?;
+    let object: OwnedObjectPath = reply.body().deserialize()?;
+    bus.call_method(SERVICE, &object, PROPERTIES, "GetAll", &SCOPE).await?.body().deserialize()
 }
 
-impl Settings {
-    async fn of(bus: &Connection, scope: &Unit) -> Result<Self, HandOverCause> {
-        let reply = bus.call_method(SERVICE, MANAGER_PATH, MANAGER, "GetUnit", &scope.name.as_str()).await?;
-        let object: OwnedObjectPath = reply.body().deserialize()?;
-        let reply = bus.call_method(SERVICE, &object, PROPERTIES, "GetAll", &SCOPE).await?;
-        let mut properties: HashMap<String, OwnedVariant> = reply.body().deserialize()?;
-        // `BPFProgram=` came with systemd 249.
-        let programs = properties.remove("BPFProgram").map(Pairs::try_from).transpose()?.unwrap_or_default();
-        let mut take = |name| properties.remove(name).ok_or(zbus::Error::MissingField);
-        let cgroup = String::try_from(take("ControlGroup")?)?;
-        if Path::new(&cgroup) != scope.cgroup {
-            return Err(HandOverCause::OtherCgroup(cgroup));
-        }
-        Ok(Self { policy: take("DevicePolicy")?.try_into()?, allowed: take("DeviceAllow")?.try_into()?, programs })
+/// Whether systemd builds a device filter from these properties. Fails if they are not ones that we may clear.
+fn has_device_settings(mut properties: Properties, scope: &Unit) -> Result<bool, HandOverCause> {
+    // `BPFProgram=` came with systemd 249.
+    let programs = properties.remove("BPFProgram").map(Pairs::try_from).transpose()?.unwrap_or_default();
+    let mut take = |name| properties.remove(name).ok_or(zbus::Error::MissingField);
+    let cgroup = String::try_from(take("ControlGroup")?)?;
+    if Path::new(&cgroup) != scope.cgroup {
+        return Err(HandOverCause::OtherCgroup(cgroup));
     }
-
-    fn controls_devices(&self) -> bool {
-        self.policy != "auto" || !self.allowed.is_empty() || self.programs.iter().any(is_device_program)
+    if let Some((_, pin)) = programs.into_iter().find(|(hook, _)| hook == "device") {
+        return Err(HandOverCause::PinnedProgram(pin));
     }
-
-    /// The assignments that clear the device settings. systemd checks them all before it makes any.
-    fn clearing(self) -> Vec<(&'static str, Variant<'static>)> {
-        let mut assignments = vec![("DevicePolicy", "auto".into()), ("DeviceAllow", Pairs::new().into())];
-        let (device, others): (Pairs, Pairs) = self.programs.into_iter().partition(is_device_program);
-        if !device.is_empty() {
-            // An empty list clears the property, and any other adds to it.
-            assignments.extend([("BPFProgram", Pairs::new().into()), ("BPFProgram", others.into())]);
-        }
-        assignments
-    }
-}
-
-fn is_device_program((hook, _): &(String, String)) -> bool {
-    hook == "device"
+    Ok(String::try_from(take("DevicePolicy")?)? != "auto" || !Pairs::try_from(take("DeviceAllow")?)?.is_empty())
 }
 
 #[cfg(test)]
@@ -224,15 +217,29 @@ mod tests {
         assert!(matches!(hand_over_on_a_silent_bus("/a.service").cause, HandOverCause::NotAScope));
     }
 
-    #[test]
-    fn programs_of_other_hooks_are_kept() {
-        let program = |hook: &str| (hook.to_owned(), format!("/sys/fs/bpf/{hook}"));
-        let with = |programs| Settings { policy: "auto".into(), allowed: Pairs::new(), programs };
-        assert!(!with(vec![program("egress")]).controls_devices());
+    /// Judges the scope `/a.scope`, which has no device settings but for `name`.
+    fn judge(name: &str, value: impl Into<Variant<'static>>) -> Result<bool, HandOverCause> {
+        let properties = [
+            ("ControlGroup", Variant::from("/a.scope")),
+            ("DevicePolicy", "auto".into()),
+            ("DeviceAllow", Pairs::new().into()),
+            (name, value.into()),
+        ];
+        let properties = properties.map(|(name, value)| (name.to_owned(), value.try_into().unwrap()));
+        has_device_settings(properties.into(), &Unit::owning(Path::new("/a.scope")).unwrap())
+    }
 
-        let settings = with(vec![program("device"), program("egress")]);
-        assert!(settings.controls_devices());
-        let expected = [("BPFProgram", Pairs::new().into()), ("BPFProgram", vec![program("egress")].into())];
-        assert_eq!(settings.clearing()[2..], expected);
+    #[test]
+    fn a_policy_or_a_device_list_needs_handing_over() {
+        assert!(judge("DevicePolicy", "strict").unwrap());
+        assert!(judge("DeviceAllow", vec![("/dev/null", "rw")]).unwrap());
+        assert!(!judge("BPFProgram", vec![("egress", "/sys/fs/bpf/a")]).unwrap());
+    }
+
+    #[test]
+    fn a_pinned_device_program_or_another_cgroup_is_refused() {
+        let pinned = judge("BPFProgram", vec![("device", "/sys/fs/bpf/a")]);
+        assert!(matches!(pinned, Err(HandOverCause::PinnedProgram(_))));
+        assert!(matches!(judge("ControlGroup", "/b.slice/a.scope"), Err(HandOverCause::OtherCgroup(_))));
     }
 }

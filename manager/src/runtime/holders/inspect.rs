@@ -49,14 +49,14 @@ impl Inspection {
         inspection
     }
 
-    /// Adds the holds in one table, and tells whether any of its files could be looked at.
+    /// Adds the holds in one table, and tells whether the thread was still there to show the last of its files.
     fn search(&mut self, thread: u32, table: Table, wanted: &dyn Fn(Node) -> bool) -> bool {
         // `/proc/PID/task/TID` has no `map_files`, but the unlisted `/proc/TID` does.
         let name = if table == Table::Descriptors { "fd" } else { "map_files" };
         let opened =
             File::open(format!("/proc/{thread}/{name}")).and_then(|links| Ok((Dir::read_from(&links)?, links)));
         let Some((entries, links)) = self.note(thread, opened) else { return false };
-        let mut any = false;
+        let mut complete = false;
         for entry in entries {
             let Some(entry) = self.note(thread, entry.map_err(io::Error::from)) else { break };
             let link = entry.file_name();
@@ -64,7 +64,7 @@ impl Inspection {
                 continue;
             }
             let node = self.note(thread, device_behind(&links, link));
-            any |= node.is_some();
+            complete = node.is_some();
             let Some(node) = node.flatten().filter(|&node| wanted(node)) else { continue };
             let Some(access) = self.note(thread, access_held(thread, &links, link)).flatten() else { continue };
             let hold = self.holds.entry(node).or_insert(Hold { thread, access, open: false, mapped: false });
@@ -72,7 +72,7 @@ impl Inspection {
             hold.open |= table == Table::Descriptors;
             hold.mapped |= table == Table::Mappings;
         }
-        any
+        complete
     }
 
     /// Keeps an error as the failure, unless it only says that a file was closed or the thread has exited.

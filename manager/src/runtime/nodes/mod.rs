@@ -1,7 +1,7 @@
 //! Makes and removes device nodes in a container's `/dev`.
 //!
 //! The container can change that folder at any moment. So no write follows a symlink or crosses a mount, which keeps
-//! it on the container's own tmpfs, and owner and mode are set through a descriptor that has been checked, never by name.
+//! it on the container's own tmpfs, and owner and mode are set through a checked descriptor, never by name.
 
 mod fresh;
 #[cfg(test)]
