@@ -1,1 +1,36 @@
-//! x
+//! The harness of the end-to-end tests: they run the real command and library, and ask the real kernel.
+//!
+//! ```no_run
+//! use cgdev_tests::{cgdev, sandbox};
+//!
+//! let sandbox = sandbox!();
+//! let job = sandbox.cgroup("job");
+//! let probe = sandbox.probe(&job);
+//! cgdev!(sandbox, "set", &job, "--allow", "c 60:1 r").ok();
+//! assert!(probe.allows("c 60:1 r"));
+//! assert!(!probe.allows("c 60:1 rw"));
+//! ```
+//!
+//! The tests need root. They attach filters only to cgroups that they made.
+
+mod cgroup;
+mod foreign;
+mod invocation;
+mod locate;
+mod namespace;
+mod node;
+pub mod probe;
+mod sandbox;
+mod skip;
+mod wait;
+
+pub use cgroup::Cgroup;
+pub use foreign::{Attach, ForeignFilter};
+pub use invocation::{Background, Invocation, Output};
+pub use locate::{binary, example, has_program, sample};
+pub use namespace::{bind, in_private_mounts, mount_new, unmount};
+pub use node::Node;
+pub use probe::Probe;
+pub use sandbox::Sandbox;
+pub use skip::can_run;
+pub use wait::eventually;

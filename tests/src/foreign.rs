@@ -1,0 +1,132 @@
+//! Another tool's device filter. It calls `bpf(2)` itself, so that it shares no mistake with the code under test.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use crate::{Cgroup, Node};
+
+const PROG_LOAD: u32 = 5;
+const PROG_ATTACH: u32 = 8;
+const PROG_DETACH: u32 = 9;
+const PROG_QUERY: u32 = 16;
+const PROG_TYPE_CGROUP_DEVICE: u32 = 15;
+const ATTACH_CGROUP_DEVICE: u32 = 6;
+
+/// What a filter lets the cgroups below it do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attach {
+    /// No flag: they may have no filter.
+    Exclusive = 0,
+    /// `BPF_F_ALLOW_OVERRIDE`, as Slurm attaches: a filter of theirs replaces this one.
+    Override = 1,
+    /// `BPF_F_ALLOW_MULTI`, as runtimes attach: all filters run.
+    Multi = 2,
+}
+
+/// A loaded program. Once attached, it stays until it is detached or its cgroup is removed.
+#[derive(Debug)]
+pub struct ForeignFilter(OwnedFd);
+
+impl ForeignFilter {
+    /// The name that the kernel gives for these programs.
+    pub const NAME: &str = "foreign";
+
+    /// A filter that refuses every access to these devices, and permits all else.
+    pub fn denying(nodes: &[Node]) -> Self {
+        Self::matching(nodes, false)
+    }
+
+    /// A filter that permits every access to these devices, and refuses all else.
+    pub fn allowing(nodes: &[Node]) -> Self {
+        Self::matching(nodes, true)
+    }
+
+    /// A filter that permits everything, but calls a helper, so that its verdicts cannot be read back.
+    pub fn opaque() -> Self {
+        const GET_PRANDOM_U32: i32 = 7;
+        // The verdict is `(random | 1) & 1`.
+        let compute =
+            [instruction(0x85, 0, 0, GET_PRANDOM_U32), instruction(0x47, 0, 0, 1), instruction(0x57, 0, 0, 1)];
+        Self::load(&[&compute[..], &[EXIT]].concat())
+    }
+
+    fn matching(nodes: &[Node], verdict: bool) -> Self {
+        let load_word = |register: u8, offset| instruction(0x61, 0x10 | register, offset, 0);
+        let skip_unless = |register, value: u32, count| instruction(0x55, register, count, value.cast_signed());
+        let answer = |verdict: bool| [instruction(0xb7, 0, 0, verdict.into()), EXIT];
+        // r2 is the type, r3 the major and r4 the minor.
+        let mut code = vec![load_word(2, 0), instruction(0x57, 2, 0, 0xffff), load_word(3, 4), load_word(4, 8)];
+        for node in nodes {
+            code.push(skip_unless(2, if node.block { 1 } else { 2 }, 4));
+            code.extend([skip_unless(3, node.major, 3), skip_unless(4, node.minor, 2)]);
+            code.extend(answer(verdict));
+        }
+        code.extend(answer(!verdict));
+        Self::load(&code)
+    }
+
+    fn load(code: &[[u8; 8]]) -> Self {
+        let name = std::array::from_fn(|i| Self::NAME.as_bytes().get(i).copied().unwrap_or(0));
+        let (code_at, license) = (code.as_ptr() as u64, c"GPL".as_ptr() as u64);
+        let mut attr =
+            [pair(PROG_TYPE_CGROUP_DEVICE, code.len() as u32), code_at, license, 0, 0, 0, u64::from_ne_bytes(name)];
+        let fd = bpf(PROG_LOAD, &mut attr).expect("cannot load a filter");
+        // SAFETY: the call returned a new descriptor, which nothing else owns.
+        Self(unsafe { OwnedFd::from_raw_fd(fd) })
+    }
+
+    /// Attaches it without a link, and gives its program id.
+    #[track_caller]
+    pub fn attach(&self, cgroup: &Cgroup, mode: Attach) -> u32 {
+        let before = cgroup.programs();
+        self.call(PROG_ATTACH, cgroup, mode as u32).expect("cannot attach a filter");
+        cgroup.programs().into_iter().find(|id| !before.contains(id)).unwrap()
+    }
+
+    /// Takes it off the cgroup.
+    #[track_caller]
+    pub fn detach(&self, cgroup: &Cgroup) {
+        self.call(PROG_DETACH, cgroup, 0).expect("cannot detach a filter");
+    }
+
+    fn call(&self, command: u32, cgroup: &Cgroup, flags: u32) -> io::Result<i32> {
+        let cgroup = File::open(cgroup.dir())?;
+        bpf(command, &mut [pair(number(&cgroup), number(&self.0)), pair(ATTACH_CGROUP_DEVICE, flags)])
+    }
+}
+
+pub(crate) fn attached_to(cgroup: &File) -> Vec<u32> {
+    let mut ids = vec![0u32; 64];
+    // Newer kernels write back fields that lie beyond those that are given.
+    let mut attr = [0; 16];
+    attr[..4].copy_from_slice(&[pair(number(cgroup), ATTACH_CGROUP_DEVICE), 0, ids.as_mut_ptr() as u64, pair(64, 0)]);
+    bpf(PROG_QUERY, &mut attr).expect("cannot list a cgroup's filters");
+    ids.retain(|&id| id != 0);
+    ids
+}
+
+const EXIT: [u8; 8] = instruction(0x95, 0, 0, 0);
+
+/// `registers` has the source in its upper half and the destination in its lower, as on little-endian machines.
+const fn instruction(opcode: u8, registers: u8, offset: i16, immediate: i32) -> [u8; 8] {
+    let ([o0, o1], [i0, i1, i2, i3]) = (offset.to_le_bytes(), immediate.to_le_bytes());
+    [opcode, registers, o0, o1, i0, i1, i2, i3]
+}
+
+/// Two 32-bit fields of `bpf_attr` as one word.
+fn pair(first: u32, second: u32) -> u64 {
+    u64::from(first) | u64::from(second) << 32
+}
+
+fn number(fd: &impl AsRawFd) -> u32 {
+    fd.as_raw_fd().cast_unsigned()
+}
+
+fn bpf(command: u32, attr: &mut [u64]) -> io::Result<i32> {
+    // SAFETY: `attr` is valid for its size, and the callers above point it only at live buffers of the stated length.
+    let result = unsafe { libc::syscall(libc::SYS_bpf, command, attr.as_mut_ptr(), size_of_val(attr)) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
+}

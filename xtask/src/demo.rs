@@ -1,0 +1,50 @@
+//! `cargo xtask demo`: a real program is refused one device, and still gets another.
+
+use std::path::Path;
+use std::process::Output;
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::{system, workspace};
+
+const DENIED: &str = "/dev/zero";
+const SPARED: &str = "/dev/urandom";
+
+/// Builds the command and shows it at work. Fails unless the kernel did what is shown.
+pub fn run() -> Result<()> {
+    let (sh, cargo) = (workspace::shell()?, workspace::cargo());
+    // These are the features that the tests build with, so they reuse all of this.
+    cmd!(sh, "{cargo} build --workspace --bin cgdev").run()?;
+    let cgdev = workspace::target_dir().join("debug/cgdev");
+
+    println!("\nA program in a cgroup that is denied {DENIED} cannot open it, even as root:");
+    let refused = read_confined(&sh, &cgdev, DENIED)?;
+    ensure!(!refused.status.success(), "{DENIED} was read, though it is denied");
+    let is_eperm = String::from_utf8_lossy(&refused.stderr).contains(&format!("{DENIED}: Operation not permitted"));
+    ensure!(is_eperm && refused.status.code() == Some(1), "cgdev could not run the program; {}", hint(&cgdev));
+
+    println!("\nUnder the same policy, other devices work as before:");
+    let spared = read_confined(&sh, &cgdev, SPARED)?;
+    ensure!(spared.status.success() && !spared.stdout.is_empty(), "{SPARED} could not be read; {}", hint(&cgdev));
+
+    println!("\nThe cgroup and its filter went with the program. To install the command:\n");
+    println!("  cargo build --release -p cgdev && sudo install target/release/cgdev /usr/local/bin/");
+    Ok(())
+}
+
+/// Prints and runs a command that reads a few bytes of a device, in a cgroup that is denied [`DENIED`].
+fn read_confined(sh: &Shell, cgdev: &Path, device: &str) -> Result<Output> {
+    let args = ["run", "--deny", DENIED, "--", "od", "-An", "-N8", "-tx1", device];
+    println!("\n  $ sudo cgdev {}", args.join(" "));
+    // The refusal is recognized by its English text.
+    let output = system::as_root(sh, "env").arg("LC_ALL=C").arg(cgdev).args(args).ignore_status().output()?;
+    for line in String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).lines() {
+        println!("  {line}");
+    }
+    Ok(output)
+}
+
+fn hint(cgdev: &Path) -> String {
+    format!("`sudo {} doctor` says what this host lacks", cgdev.display())
+}

@@ -1,0 +1,49 @@
+//! `cargo xtask test`: builds as the user, and runs the tests as root.
+
+use std::env;
+
+use anyhow::{Context, Result};
+use nix::unistd::geteuid;
+use xshell::cmd;
+
+use crate::{system, workspace};
+
+/// The programs that tests run, each with its Debian package.
+const PROGRAMS: [(&str, &str); 4] =
+    [("python3", "python3"), ("setpriv", "util-linux"), ("strace", "strace"), ("unshare", "util-linux")];
+
+/// Which tests to run.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Passed on to each test binary: parts of the names of the tests to run, and its options
+    #[arg(value_name = "FILTER", trailing_var_arg = true, allow_hyphen_values = true)]
+    filters: Vec<String>,
+}
+
+/// Runs the unit tests, the end-to-end tests (the examples among them) and the doctests.
+pub fn run(Args { filters }: Args) -> Result<()> {
+    let (sh, cargo) = (workspace::shell()?, workspace::cargo());
+    let missing: Vec<_> =
+        PROGRAMS.iter().filter(|(name, _)| !system::has_program(name)).map(|needed| needed.1).collect();
+    if let Err(error) = system::apt_install(&sh, &missing) {
+        eprintln!("warning: {error}; the tests that need them will not run");
+    }
+
+    // One selection for both steps, so that nothing is compiled twice. A test build leaves the examples runnable too.
+    let selection = ["--workspace"];
+    cmd!(sh, "{cargo} test {selection...} --no-run").run()?;
+
+    let mut runner = Vec::new();
+    if !geteuid().is_root() {
+        // Asking now keeps the prompt out of the tests' output.
+        cmd!(sh, "sudo true").run().context("the tests attach real filters, which needs root")?;
+        runner = vec!["--config".to_owned(), format!("target.'cfg(all())'.runner = {}", sudo_runner())];
+    }
+    Ok(cmd!(sh, "{cargo} test {runner...} {selection...} --no-fail-fast -- {filters...}").run()?)
+}
+
+/// Cargo's runner, as a TOML array. sudo clears the environment, so the variables that tests read are named again.
+fn sudo_runner() -> String {
+    let kept = ["CI", "RUST_BACKTRACE"].into_iter().filter_map(|name| Some(format!("{name}={}", env::var(name).ok()?)));
+    serde_json::Value::from_iter(["sudo", "env"].map(String::from).into_iter().chain(kept)).to_string()
+}

@@ -1,0 +1,31 @@
+//! Where the sources and the builds are.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use xshell::Shell;
+
+/// The folder of the workspace's manifest.
+pub fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace").to_owned()
+}
+
+/// Cargo's target folder. This program was built into it, however it was chosen.
+pub fn target_dir() -> PathBuf {
+    let built_into = env::current_exe().ok().and_then(|exe| Some(exe.parent()?.parent()?.to_owned()));
+    built_into.unwrap_or_else(|| root().join("target"))
+}
+
+/// The cargo that started this program.
+pub fn cargo() -> OsString {
+    env::var_os("CARGO").unwrap_or_else(|| "cargo".into())
+}
+
+/// A shell in the workspace's root.
+pub fn shell() -> Result<Shell> {
+    let sh = Shell::new()?;
+    sh.change_dir(root());
+    Ok(sh)
+}
