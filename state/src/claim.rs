@@ -1,7 +1,5 @@
 //! Accelerators that a cgroup holds to the exclusion of all others.
 
-use std::collections::BTreeMap;
-
 use crate::{Node, Owner};
 
 /// One accelerator, or an amount of a counted resource.
@@ -28,8 +26,17 @@ pub struct Claim {
     pub requests: Vec<String>,
     /// What was given.
     pub held: Vec<Held>,
-    /// The workload's environment.
-    pub environment: BTreeMap<String, String>,
+}
+
+/// Accelerators that a cgroup has released, and that its processes may still have open.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Released {
+    /// The kernel's boot id.
+    pub boot: uuid::Uuid,
+    /// The cgroup's id.
+    pub cgroup: u64,
+    /// Their unshared nodes.
+    pub nodes: Vec<Node>,
 }
 
 impl Claim {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
-use crate::{Claim, Held, Node, Rule, RuleSet, Text, Verdict};
+use crate::{Claim, Node, Released, Rule, RuleSet, Text, Verdict};
 
 /// A cgroup's path as `/proc/PID/cgroup` prints it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -87,8 +87,6 @@ pub struct Entry {
     pub transient: bool,
     /// The accelerators that it holds.
     pub claims: Vec<Claim>,
-    /// The accelerators that it once held, and that its processes may still have open.
-    pub released: Vec<Held>,
     /// What was taken over from other tools.
     pub adoption: Option<Adoption>,
     /// The nodes made in its container.
@@ -104,7 +102,6 @@ impl Entry {
             persist: false,
             transient: false,
             claims: Vec::new(),
-            released: Vec::new(),
             adoption: None,
             nodes: Vec::new(),
         }
@@ -125,4 +122,6 @@ pub struct Host {
     pub quarantine: BTreeMap<String, String>,
     /// For each accelerator whose quarantine was lifted, the fault that it showed then and that no longer counts.
     pub forgiven: BTreeMap<String, String>,
+    /// What former claimants may still have open. It outlives their policies.
+    pub released: Vec<Released>,
 }

@@ -25,7 +25,7 @@ mod tidy;
 mod wire;
 
 pub use access::{Access, Requests};
-pub use claim::{Claim, Held};
+pub use claim::{Claim, Held, Released};
 pub use device::{DeviceType, Node, Selector};
 pub use entry::{Adoption, CgroupPath, CreatedNode, Entry, Host, Key};
 pub use error::{LimitError, ParseError};

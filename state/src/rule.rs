@@ -56,13 +56,13 @@ pub struct Referent {
     pub selector: Selector,
     /// The most that the name gives on them; a CDI spec may give less than `rwm`.
     pub access: Access,
-    /// Where the node belongs in a container, if the rule makes nodes.
-    pub node_path: Option<String>,
+    /// Where the node belongs in a container, and its permissions there, if the rule makes nodes.
+    pub place: Option<(String, u32)>,
 }
 
 impl From<Selector> for Referent {
     fn from(selector: Selector) -> Self {
-        Self { selector, access: Access::all(), node_path: None }
+        Self { selector, access: Access::all(), place: None }
     }
 }
 

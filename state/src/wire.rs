@@ -29,8 +29,16 @@ pub(crate) fn all<W, T: TryFrom<W, Error = Malformed>>(messages: Vec<W>) -> Resu
     Ok(values)
 }
 
-pub(crate) fn node(selector: wire::Selector) -> Result<Node, Malformed> {
-    Selector::try_from(selector)?.node().ok_or(Malformed::Missing("node"))
+pub(crate) fn selectors(nodes: &[Node]) -> Vec<wire::Selector> {
+    nodes.iter().map(|&node| Selector::from(node).into()).collect()
+}
+
+impl TryFrom<wire::Selector> for Node {
+    type Error = Malformed;
+
+    fn try_from(selector: wire::Selector) -> Result<Self, Malformed> {
+        Selector::try_from(selector)?.node().ok_or(Malformed::Missing("node"))
+    }
 }
 
 fn access(bits: u32) -> Result<Access, Malformed> {
@@ -95,7 +103,8 @@ impl From<&Named> for wire::NamedDevices {
         let referents = named.referents.iter().map(|referent| named_devices::Referent {
             selector: Some(referent.selector.into()),
             access: referent.access.bits().into(),
-            node_path: referent.node_path.clone(),
+            node_path: referent.place.as_ref().map(|place| place.0.clone()),
+            node_mode: referent.place.as_ref().map_or(0, |place| place.1),
         });
         let Named { optional, create_nodes, .. } = *named;
         Self { name: Some(name), optional, create_nodes, resolution: resolution.into(), referents: referents.collect() }
@@ -107,7 +116,8 @@ impl TryFrom<named_devices::Referent> for Referent {
 
     fn try_from(referent: named_devices::Referent) -> Result<Self, Malformed> {
         let selector = referent.selector.ok_or(Malformed::Missing("selector"))?.try_into()?;
-        Ok(Self { selector, access: access(referent.access)?, node_path: referent.node_path })
+        let place = referent.node_path.map(|path| (path, referent.node_mode));
+        Ok(Self { selector, access: access(referent.access)?, place })
     }
 }
 
@@ -167,7 +177,7 @@ impl From<&RuleSet> for wire::RuleSet {
                 .collect(),
             fence: set.fence.as_ref().map(|fence| wire::rule_set::Fence {
                 denied: fence.denied.iter().map(|&selector| selector.into()).collect(),
-                spared: fence.spared.iter().map(|&node| Selector::from(node).into()).collect(),
+                spared: selectors(&fence.spared),
             }),
             audit: set.audit,
         }
@@ -182,7 +192,7 @@ impl TryFrom<wire::RuleSet> for RuleSet {
         let edits =
             set.edits.into_iter().map(|edits| all(edits.rules).map(|rules| (Owner::stored(edits.owner), rules)));
         let fence = set.fence.map(|fence| {
-            let spared = fence.spared.into_iter().map(node).collect::<Result<_, _>>()?;
+            let spared = all(fence.spared)?;
             all(fence.denied).map(|denied| Fence { denied, spared })
         });
         Ok(Self {

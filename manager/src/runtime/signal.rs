@@ -55,6 +55,21 @@ pub(crate) fn send(
     Ok(deliveries)
 }
 
+/// Sends a signal to every process in the subtree of the cgroup whose folder is `cgroup`.
+#[cfg(feature = "cli")]
+pub(crate) fn broadcast(cgroup: &Path, signal: i32) -> io::Result<()> {
+    let signal = Signal::from_named_raw(signal).ok_or(Errno::INVAL)?;
+    for batch in Vec::from_iter(Members::of(cgroup)?.processes()?).chunks(BATCH) {
+        let pidfds: Vec<_> = batch.iter().filter_map(|&pid| Some((pid, open(pid).ok()?))).collect();
+        let still_inside = Members::of(cgroup)?.processes()?;
+        for (_, pidfd) in pidfds.iter().filter(|(pid, _)| still_inside.contains(pid)) {
+            // It fails only for a process that has exited meanwhile.
+            let _ = pidfd_send_signal(pidfd, signal);
+        }
+    }
+    Ok(())
+}
+
 fn open(pid: u32) -> io::Result<OwnedFd> {
     let pid = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(Errno::SRCH)?;
     Ok(pidfd_open(pid, PidfdFlags::empty())?)

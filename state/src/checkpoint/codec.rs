@@ -8,8 +8,8 @@ use cgdev_proto::v1 as wire;
 use prost::Message;
 use uuid::Uuid;
 
-use crate::wire::{Malformed, all, node};
-use crate::{Adoption, CgroupPath, Claim, CreatedNode, Entry, Held, Host, Key, Owner, Selector, Verdict};
+use crate::wire::{Malformed, all, selectors};
+use crate::{Adoption, CgroupPath, Claim, CreatedNode, Entry, Held, Host, Key, Owner, Released, Selector, Verdict};
 
 /// A [`wire::JournalRecord`] with its entries left encoded.
 #[derive(Message)]
@@ -44,30 +44,19 @@ struct KeyFields {
     path: Bytes,
 }
 
-/// The fields of a [`wire::CgroupDeviceAccess`] that say who holds what.
+/// The claims of a [`wire::CgroupDeviceAccess`], left encoded.
 #[derive(Message)]
 struct ClaimFields {
-    #[prost(bytes = "bytes", tag = "3")]
-    path: Bytes,
-    #[prost(message, repeated, tag = "7")]
-    claims: Vec<wire::StoredClaim>,
-    #[prost(message, repeated, tag = "8")]
-    released: Vec<wire::Held>,
-}
-
-/// What one cgroup holds and once held, read without its rules.
-#[derive(Clone, Debug)]
-pub struct Holdings {
-    /// The cgroup.
-    pub path: CgroupPath,
-    /// Its claims.
-    pub claims: Vec<Claim>,
-    /// What it has released.
-    pub released: Vec<Held>,
+    #[prost(bytes = "bytes", repeated, tag = "7")]
+    claims: Vec<Bytes>,
 }
 
 fn path(bytes: &[u8]) -> CgroupPath {
     CgroupPath::new(OsStr::from_bytes(bytes))
+}
+
+fn boot(bytes: &[u8]) -> Result<Uuid, Malformed> {
+    Uuid::from_slice(bytes).map_err(|_| Malformed::Missing("boot id"))
 }
 
 pub(super) fn decode_key(entry: &Bytes) -> Result<Key, Malformed> {
@@ -75,16 +64,16 @@ pub(super) fn decode_key(entry: &Bytes) -> Result<Key, Malformed> {
     if fields.cgroup_id == 0 {
         return Ok(Key::Persistent(path(&fields.path)));
     }
-    let boot = Uuid::from_slice(&fields.boot_id).map_err(|_| Malformed::Missing("boot id"))?;
-    Ok(Key::Live { boot, id: fields.cgroup_id })
+    Ok(Key::Live { boot: boot(&fields.boot_id)?, id: fields.cgroup_id })
 }
 
-pub(super) fn decode_holdings(entry: &Bytes) -> Result<Option<Holdings>, Malformed> {
-    let fields = ClaimFields::decode(entry.clone())?;
-    if fields.claims.is_empty() && fields.released.is_empty() {
-        return Ok(None);
-    }
-    Ok(Some(Holdings { path: path(&fields.path), claims: all(fields.claims)?, released: all(fields.released)? }))
+pub(super) fn has_claims(entry: &Bytes) -> bool {
+    // An entry that does not decode is listed, so that whoever reads it gets the error.
+    !ClaimFields::decode(entry.clone()).is_ok_and(|fields| fields.claims.is_empty())
+}
+
+pub(super) fn has_path(entry: &Bytes, wanted: &CgroupPath) -> bool {
+    KeyFields::decode(entry.clone()).is_ok_and(|fields| fields.path == wanted.as_path().as_os_str().as_bytes())
 }
 
 pub(super) fn decode(entry: &Bytes) -> Result<Entry, Malformed> {
@@ -95,7 +84,6 @@ pub(super) fn decode(entry: &Bytes) -> Result<Entry, Malformed> {
         persist: entry.persist,
         transient: entry.transient,
         claims: all(entry.claims)?,
-        released: all(entry.released)?,
         adoption: entry.adoption.map(TryInto::try_into).transpose()?,
         nodes: all(entry.nodes)?,
     })
@@ -110,7 +98,6 @@ pub(super) fn encode(key: &Key, entry: Option<&Entry>) -> Bytes {
         persist: entry.persist,
         transient: entry.transient,
         claims: entry.claims.iter().map(Into::into).collect(),
-        released: entry.released.iter().map(Into::into).collect(),
         adoption: entry.adoption.as_ref().map(Into::into),
         nodes: entry.nodes.iter().map(Into::into).collect(),
         ..Default::default()
@@ -129,7 +116,6 @@ impl From<&Claim> for wire::StoredClaim {
             claimant: claim.claimant.to_string(),
             requests: claim.requests.clone(),
             held: claim.held.iter().map(Into::into).collect(),
-            environment: claim.environment.clone(),
         }
     }
 }
@@ -138,14 +124,14 @@ impl TryFrom<wire::StoredClaim> for Claim {
     type Error = Malformed;
 
     fn try_from(claim: wire::StoredClaim) -> Result<Self, Malformed> {
-        let wire::StoredClaim { id, claimant, requests, held, environment } = claim;
-        Ok(Self { id: Owner::stored(id), claimant: Owner::stored(claimant), requests, held: all(held)?, environment })
+        let wire::StoredClaim { id, claimant, requests, held } = claim;
+        Ok(Self { id: Owner::stored(id), claimant: Owner::stored(claimant), requests, held: all(held)? })
     }
 }
 
 impl From<&Held> for wire::Held {
     fn from(held: &Held) -> Self {
-        let nodes = held.nodes.iter().map(|&node| Selector::from(node).into()).collect();
+        let nodes = selectors(&held.nodes);
         Self { name: held.name.clone(), amount: held.amount, nodes, parent: held.parent.clone() }
     }
 }
@@ -154,7 +140,7 @@ impl TryFrom<wire::Held> for Held {
     type Error = Malformed;
 
     fn try_from(held: wire::Held) -> Result<Self, Malformed> {
-        let nodes = held.nodes.into_iter().map(node).collect::<Result<_, _>>()?;
+        let nodes = all(held.nodes)?;
         Ok(Self { name: held.name, amount: held.amount, nodes, parent: held.parent })
     }
 }
@@ -190,19 +176,34 @@ impl TryFrom<wire::CreatedNode> for CreatedNode {
     type Error = Malformed;
 
     fn try_from(created: wire::CreatedNode) -> Result<Self, Malformed> {
-        let node = node(created.node.ok_or(Malformed::Missing("node"))?)?;
+        let node = created.node.ok_or(Malformed::Missing("node"))?.try_into()?;
         Ok(Self { path: created.path, node, identity: created.identity })
     }
 }
 
 impl From<Host> for wire::HostState {
     fn from(host: Host) -> Self {
-        Self { quarantine: host.quarantine, forgiven: host.forgiven }
+        let released = host.released.iter().map(|released| wire::Released {
+            boot_id: released.boot.as_bytes().to_vec(),
+            cgroup_id: released.cgroup,
+            nodes: selectors(&released.nodes),
+        });
+        Self { released: released.collect(), quarantine: host.quarantine, forgiven: host.forgiven }
     }
 }
 
-impl From<wire::HostState> for Host {
-    fn from(host: wire::HostState) -> Self {
-        Self { quarantine: host.quarantine, forgiven: host.forgiven }
+impl TryFrom<wire::HostState> for Host {
+    type Error = Malformed;
+
+    fn try_from(host: wire::HostState) -> Result<Self, Malformed> {
+        Ok(Self { quarantine: host.quarantine, forgiven: host.forgiven, released: all(host.released)? })
+    }
+}
+
+impl TryFrom<wire::Released> for Released {
+    type Error = Malformed;
+
+    fn try_from(released: wire::Released) -> Result<Self, Malformed> {
+        Ok(Self { boot: boot(&released.boot_id)?, cgroup: released.cgroup_id, nodes: all(released.nodes)? })
     }
 }

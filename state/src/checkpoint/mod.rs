@@ -17,13 +17,12 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
-pub use self::codec::Holdings;
 pub use self::error::{Damage, StoreError};
 pub use self::frame::Tail;
 pub use self::lock::Lock;
 use self::read::Stamp;
 pub use self::write::{Appended, Record};
-use crate::{Entry, Host, Key};
+use crate::{CgroupPath, Entry, Host, Key};
 
 /// The format that this version writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
@@ -108,11 +107,6 @@ impl Store {
         self.journal.as_ref().and_then(|journal| Some((journal.end, journal.tail?)))
     }
 
-    /// The keys of all entries, in no order.
-    pub fn keys(&self) -> impl Iterator<Item = &Key> {
-        self.entries.keys()
-    }
-
     /// Whether there is an entry.
     pub fn contains(&self, key: &Key) -> bool {
         self.entries.contains_key(key)
@@ -123,14 +117,26 @@ impl Store {
         Ok(self.entries.get(key).map(codec::decode).transpose()?)
     }
 
-    /// The cgroups that hold or once held accelerators, without decoding anyone's rules.
-    pub fn holdings(&self) -> Result<Vec<(Key, Holdings)>, StoreError> {
-        let mut found = Vec::new();
-        for (key, entry) in &self.entries {
-            found.extend(codec::decode_holdings(entry)?.map(|holdings| (key.clone(), holdings)));
-        }
-        found.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(found)
+    /// The keys of the entries with claims, in order. No rules are decoded to find them.
+    pub fn claimants(&self) -> Vec<Key> {
+        self.keys_where(codec::has_claims)
+    }
+
+    /// The keys of the entries with this path, in order.
+    pub fn keys_at(&self, path: &CgroupPath) -> Vec<Key> {
+        self.keys_where(|entry| codec::has_path(entry, path))
+    }
+
+    /// The keys of all entries, in order.
+    pub fn keys(&self) -> Vec<Key> {
+        self.keys_where(|_| true)
+    }
+
+    fn keys_where(&self, wanted: impl Fn(&Bytes) -> bool) -> Vec<Key> {
+        let mut keys: Vec<_> =
+            self.entries.iter().filter(|(_, entry)| wanted(entry)).map(|(key, _)| key.clone()).collect();
+        keys.sort_unstable();
+        keys
     }
 
     /// What belongs to no cgroup.

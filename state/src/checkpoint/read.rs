@@ -112,7 +112,7 @@ impl Store {
             self.replace(decode_key(&entry)?, Some(entry));
         }
         if let Some(host) = part.host {
-            self.host = host.into();
+            self.host = host.try_into()?;
         }
         Ok(())
     }
@@ -174,7 +174,7 @@ impl Store {
                 self.replace(key, written.then_some(entry));
             }
             if let Some(host) = record.host {
-                self.host = host.into();
+                self.host = host.try_into()?;
             }
             (self.sequence, self.last_touched) = (record.sequence, Some(touched));
         }

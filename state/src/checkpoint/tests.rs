@@ -55,7 +55,8 @@ fn ids(store: &Store) -> Vec<u64> {
 fn every_field_of_an_entry_survives_the_journal_and_the_snapshot() {
     use std::os::unix::ffi::OsStrExt;
     let node = Node::new(DeviceType::Block, 0, 0).unwrap();
-    let referents = vec![Referent { selector: node.into(), access: Access::READ, node_path: Some("/dev/x".into()) }];
+    let referents =
+        vec![Referent { selector: node.into(), access: Access::READ, place: Some(("/dev/x".into(), 0o660)) }];
     let named = |name| Named {
         name,
         optional: true,
@@ -72,14 +73,16 @@ fn every_field_of_an_entry_survives_the_journal_and_the_snapshot() {
     full.rules.edit(&Owner::repair(), rules);
     full.rules.fence = Some(Fence::new(vec![Selector::ALL], vec![node]));
     (full.rules.audit, full.persist, full.transient) = (true, true, true);
-    let (id, claimant, environment) = (Owner::repair(), Owner::default(), [("A".into(), "1".into())].into());
-    full.claims = vec![Claim { id, claimant, requests: vec!["a:1".into()], held: vec![held.clone()], environment }];
-    full.released = vec![held];
+    let (id, claimant) = (Owner::repair(), Owner::default());
+    full.claims = vec![Claim { id, claimant, requests: vec!["a:1".into()], held: vec![held] }];
     full.adoption =
         Some(Adoption { default: Verdict::Allow, base: entry(2).rules.base, unfinished: true, programs: vec![9] });
     full.nodes = vec![CreatedNode { path: "/dev/x".into(), node, identity: vec![1, 2] }];
-    let host =
-        Host { quarantine: [("a=b".into(), "hot".into())].into(), forgiven: [("a=c".into(), "x".into())].into() };
+    let host = Host {
+        quarantine: [("a=b".into(), "hot".into())].into(),
+        forgiven: [("a=c".into(), "x".into())].into(),
+        released: vec![Released { boot: Uuid::from_u128(7), cgroup: 3, nodes: vec![node] }],
+    };
 
     let (folder, mut store) = filled();
     let persistent = Key::Persistent(full.path.clone());
@@ -92,7 +95,7 @@ fn every_field_of_an_entry_survives_the_journal_and_the_snapshot() {
         let read = open(&folder);
         assert_eq!((read.get(&key(1)).unwrap(), read.host()), (Some(full.clone()), &host));
         assert_eq!(read.get(&persistent).unwrap(), Some(full.lasting()));
-        assert_eq!(read.holdings().unwrap()[0].1.claims, full.claims);
+        assert_eq!((read.claimants(), read.keys_at(&full.path)), (vec![key(1)], vec![key(1), persistent.clone()]));
         store.compact().unwrap();
     }
 }
@@ -232,7 +235,7 @@ fn a_newer_format_is_refused_by_its_version() {
     );
     fs::write(folder.path().join(JOURNAL), bytes).unwrap();
     assert!(matches!(store.refresh(), Err(StoreError::NewerFormat { version: 2, .. })));
-    assert_eq!(store.keys().count(), 0);
+    assert_eq!(store.keys(), []);
 }
 
 #[test]

@@ -1,0 +1,45 @@
+//! Which filters the kernel has on a cgroup, whoever put them there.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use aya_obj::generated::{BPF_F_ALLOW_MULTI, BPF_F_ALLOW_OVERRIDE};
+
+use crate::{KernelError, Program, sys};
+
+/// How a cgroup's filters treat others on it and below it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttachMode {
+    /// `BPF_F_ALLOW_MULTI`, and all links: others may join, and all run.
+    Multi,
+    /// `BPF_F_ALLOW_OVERRIDE`: a filter below takes its place.
+    Override,
+    /// No flag: nothing may attach beside or below it.
+    Exclusive,
+}
+
+/// The ids of the filters attached to the cgroup itself, and their mode.
+pub fn attached(cgroup: BorrowedFd<'_>) -> Result<(AttachMode, Vec<u32>), KernelError> {
+    let (flags, ids) = sys::query(cgroup, false).map_err(KernelError::call("list a cgroup's filters"))?;
+    let mode = match flags {
+        _ if flags & BPF_F_ALLOW_MULTI != 0 || ids.is_empty() => AttachMode::Multi,
+        _ if flags & BPF_F_ALLOW_OVERRIDE != 0 => AttachMode::Override,
+        _ => AttachMode::Exclusive,
+    };
+    Ok((mode, ids))
+}
+
+/// The ids of all filters that run for the cgroup's processes: its own first, then each ancestor's.
+pub fn in_force(cgroup: BorrowedFd<'_>) -> Result<Vec<u32>, KernelError> {
+    Ok(sys::query(cgroup, true).map_err(KernelError::call("list a cgroup's filters"))?.1)
+}
+
+/// Detaches another tool's filter. One that is attached by a link cannot be.
+pub fn detach(cgroup: BorrowedFd<'_>, program: &Program) -> Result<(), KernelError> {
+    sys::detach_program(cgroup, program.as_fd()).map_err(KernelError::call("detach a filter"))
+}
+
+/// The filters that would be in force on the cgroup with `program` attached. It is attached only during the call.
+pub fn try_attach(cgroup: BorrowedFd<'_>, program: &Program) -> Result<Vec<u32>, KernelError> {
+    let _link = sys::create_link(cgroup, program.as_fd()).map_err(KernelError::call("attach a filter"))?;
+    in_force(cgroup)
+}

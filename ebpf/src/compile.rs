@@ -1,0 +1,156 @@
+//! Generates the program that searches one table.
+//!
+//! The rules are data, so the verifier sees two unrolled binary searches and no branch for any rule. A step takes the
+//! sign bit of a difference by a logical shift. The usual arithmetic shift and mask would make recent verifiers follow
+//! both outcomes of every step.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use aya_obj::generated::{BPF_PSEUDO_MAP_FD, BPF_PSEUDO_MAP_VALUE, bpf_func_id};
+use cgdev_state::limits::MAJORS;
+
+use crate::image::{Header, KEY_SHIFT, MINOR_SHIFT, ROW_SHIFT};
+
+#[derive(Clone, Copy)]
+struct Register(u8);
+
+const RESULT: Register = Register(0);
+const CONTEXT: Register = Register(1);
+const ACCESS_TYPE: Register = Register(2);
+/// The least entry that lies past the device.
+const BOUND: Register = Register(3);
+const SCRATCH: Register = Register(4);
+/// The last entry known not to lie past the device.
+const CURSOR: Register = Register(5);
+
+/// Offsets in `struct bpf_cgroup_dev_ctx`. The first field is `access << 16 | type`, with block 1 and char 2.
+const FIELD_ACCESS_TYPE: i16 = 0;
+const FIELD_MAJOR: i16 = 4;
+const FIELD_MINOR: i16 = 8;
+
+/// 64-bit arithmetic with an immediate; with [`WITH_REGISTER`], with a register.
+const ADD: u8 = 0x07;
+const SUB: u8 = 0x17;
+const MUL: u8 = 0x27;
+const AND: u8 = 0x57;
+const LSH: u8 = 0x67;
+const RSH: u8 = 0x77;
+const MOV: u8 = 0xb7;
+const WITH_REGISTER: u8 = 0x08;
+const LOAD_WORD: u8 = 0x61;
+const LOAD_DOUBLE: u8 = 0x79;
+const LOAD_WIDE_IMMEDIATE: u8 = 0x18;
+const JUMP_IF_EQUAL: u8 = 0x15;
+const JUMP_IF_GREATER: u8 = 0x25;
+const CALL: u8 = 0x85;
+const EXIT: u8 = 0x95;
+
+/// The program for the image that `header` describes and the map `table` holds.
+pub(crate) fn compile(header: &Header, table: BorrowedFd<'_>, reporters: BorrowedFd<'_>) -> Vec<[u8; 8]> {
+    let mut code = Code::default();
+
+    code.emit(LOAD_WORD, ACCESS_TYPE, CONTEXT, FIELD_ACCESS_TYPE, 0);
+    code.with(MOV, BOUND, ACCESS_TYPE);
+    code.op(AND, BOUND, 0xffff);
+    code.op(LSH, BOUND, MAJORS.ilog2());
+    code.emit(LOAD_WORD, SCRATCH, CONTEXT, FIELD_MAJOR, 0);
+    code.with(ADD, BOUND, SCRATCH);
+    // Types count from 1 and keys from 0, and the bound is the next key.
+    code.op(SUB, BOUND, MAJORS - 1);
+    code.op(LSH, BOUND, KEY_SHIFT);
+    code.map(CURSOR, BPF_PSEUDO_MAP_VALUE, table, header.majors_offset());
+    code.search(LOAD_WORD, 4, header.majors);
+
+    code.emit(LOAD_WORD, BOUND, CURSOR, 0, 0);
+    code.op(AND, BOUND, (1 << KEY_SHIFT) - 1);
+    // Never taken: it shows the verifier that the row lies inside the map.
+    let out_of_range = code.jump(JUMP_IF_GREATER, BOUND, header.ranges - 1);
+    code.map(CURSOR, BPF_PSEUDO_MAP_VALUE, table, Header::RANGES_OFFSET);
+    code.op(LSH, BOUND, 3);
+    code.with(ADD, CURSOR, BOUND);
+    code.op(LSH, BOUND, ROW_SHIFT - MINOR_SHIFT - 3);
+    code.emit(LOAD_WORD, SCRATCH, CONTEXT, FIELD_MINOR, 0);
+    code.with(ADD, BOUND, SCRATCH);
+    code.op(ADD, BOUND, 1);
+    code.op(LSH, BOUND, MINOR_SHIFT);
+    code.search(LOAD_DOUBLE, 8, header.widest_row);
+
+    code.emit(LOAD_DOUBLE, RESULT, CURSOR, 0, 0);
+    code.op(AND, RESULT, 0xff);
+    code.op(RSH, ACCESS_TYPE, 16);
+    code.with(RSH, RESULT, ACCESS_TYPE);
+    code.op(AND, RESULT, 1);
+    let refused = code.jump(JUMP_IF_EQUAL, RESULT, 0);
+    code.op(EXIT, RESULT, 0);
+
+    // The reporter in the slot gives the verdict. With the slot empty the call returns, and the same one is given here.
+    code.land(out_of_range);
+    code.land(refused);
+    code.map(Register(2), BPF_PSEUDO_MAP_FD, reporters, 0);
+    code.op(MOV, Register(3), header.audit);
+    code.op(CALL, RESULT, bpf_func_id::BPF_FUNC_tail_call as u32);
+    code.op(MOV, RESULT, header.audit);
+    code.op(EXIT, RESULT, 0);
+    code.0
+}
+
+#[derive(Default)]
+struct Code(Vec<[u8; 8]>);
+
+impl Code {
+    /// Moves the cursor to the last of `len` ascending entries that is below the bound.
+    fn search(&mut self, load: u8, size: u32, mut len: u32) {
+        while len > 1 {
+            // The first step leaves a power of two, and each later one half of that.
+            let left = 1 << (len - 1).ilog2();
+            let stride = (len - left) * size;
+            match i16::try_from(stride) {
+                Ok(offset) => self.emit(load, SCRATCH, CURSOR, offset, 0),
+                Err(_) => {
+                    self.with(MOV, SCRATCH, CURSOR);
+                    self.op(ADD, SCRATCH, stride);
+                    self.emit(load, SCRATCH, SCRATCH, 0, 0);
+                }
+            }
+            self.with(SUB, SCRATCH, BOUND);
+            self.op(RSH, SCRATCH, 63);
+            match stride.is_power_of_two() {
+                true => self.op(LSH, SCRATCH, stride.ilog2()),
+                false => self.op(MUL, SCRATCH, stride),
+            }
+            self.with(ADD, CURSOR, SCRATCH);
+            len = left;
+        }
+    }
+
+    fn emit(&mut self, opcode: u8, to: Register, from: Register, offset: i16, immediate: u32) {
+        let registers = if cfg!(target_endian = "little") { from.0 << 4 | to.0 } else { to.0 << 4 | from.0 };
+        let ([o0, o1], [i0, i1, i2, i3]) = (offset.to_ne_bytes(), immediate.to_ne_bytes());
+        self.0.push([opcode, registers, o0, o1, i0, i1, i2, i3]);
+    }
+
+    fn op(&mut self, opcode: u8, to: Register, immediate: u32) {
+        self.emit(opcode, to, Register(0), 0, immediate);
+    }
+
+    fn with(&mut self, opcode: u8, to: Register, from: Register) {
+        self.emit(opcode | WITH_REGISTER, to, from, 0, 0);
+    }
+
+    /// Loads a map, or the address of a byte of its value.
+    fn map(&mut self, to: Register, kind: u32, map: BorrowedFd<'_>, offset: usize) {
+        self.emit(LOAD_WIDE_IMMEDIATE, to, Register(kind as u8), 0, map.as_raw_fd().cast_unsigned());
+        self.op(0, Register(0), offset as u32);
+    }
+
+    fn jump(&mut self, opcode: u8, register: Register, immediate: u32) -> usize {
+        self.op(opcode, register, immediate);
+        self.0.len() - 1
+    }
+
+    /// Makes the jump lead to the next instruction.
+    fn land(&mut self, jump: usize) {
+        let distance = (self.0.len() - jump - 1) as i16;
+        self.0[jump][2..4].copy_from_slice(&distance.to_ne_bytes());
+    }
+}

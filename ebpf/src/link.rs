@@ -1,0 +1,76 @@
+//! The pinned link that keeps one cgroup's filter attached with no process running.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+
+use crate::{KernelError, Pins, Program, sys};
+
+/// What is pinned under a cgroup's id.
+#[derive(Debug)]
+pub struct Link {
+    fd: OwnedFd,
+    program: Option<u32>,
+}
+
+impl Link {
+    /// The id of its program, unless it was detached or its cgroup was removed.
+    pub fn program(&self) -> Option<u32> {
+        self.program
+    }
+
+    /// Puts `program` in force in place of the last, in one step.
+    pub fn swap(&self, program: &Program) -> Result<(), KernelError> {
+        sys::update_link(self.fd.as_fd(), program.as_fd()).map_err(KernelError::call("swap a filter"))
+    }
+}
+
+impl Pins {
+    fn link_path(&self, cgroup: u64) -> PathBuf {
+        self.links_folder().join(cgroup.to_string())
+    }
+
+    /// The link pinned for a cgroup.
+    pub fn link(&self, cgroup: u64) -> Result<Option<Link>, KernelError> {
+        let Some(fd) = crate::pins::open(&self.link_path(cgroup))? else { return Ok(None) };
+        let ids = sys::link_info(fd.as_fd()).map_err(KernelError::call("describe a link"))?;
+        Ok(Some(Link { fd, program: ids.filter(|ids| ids.0 == cgroup).map(|ids| ids.1) }))
+    }
+
+    /// Attaches `program` to a cgroup that has no live link, and pins it. A failure leaves nothing attached.
+    pub fn attach(&self, cgroup: BorrowedFd<'_>, id: u64, program: &Program) -> Result<(), KernelError> {
+        let link = sys::create_link(cgroup, program.as_fd()).map_err(KernelError::call("attach a filter"))?;
+        let path = self.link_path(id);
+        let pinned = sys::pin(link.as_fd(), &path).or_else(|error| match error.kind() {
+            ErrorKind::AlreadyExists => fs::remove_file(&path).and_then(|()| sys::pin(link.as_fd(), &path)),
+            _ => Err(error),
+        });
+        pinned.map_err(KernelError::pin("pin", &path))
+    }
+
+    /// Takes a cgroup's filter out of force and removes its pin, if it has them.
+    pub fn detach(&self, cgroup: u64) -> Result<(), KernelError> {
+        let Some(link) = self.link(cgroup)? else { return Ok(()) };
+        // Unpinning alone would leave the filter in force until the kernel gets round to freeing the link.
+        if link.program.is_some() {
+            sys::detach_link(link.fd.as_fd()).map_err(KernelError::call("detach a filter"))?;
+        }
+        let path = self.link_path(cgroup);
+        fs::remove_file(&path).map_err(KernelError::pin("remove", &path))
+    }
+
+    /// The ids of the cgroups that have a pin, ascending.
+    pub fn linked(&self) -> Result<Vec<u64>, KernelError> {
+        let folder = self.links_folder();
+        let entries = match fs::read_dir(&folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => {
+                entries.and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(KernelError::pin("list", &folder))?
+            }
+        };
+        let mut ids: Vec<u64> = entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        ids.sort_unstable();
+        Ok(ids)
+    }
+}

@@ -1,0 +1,203 @@
+//! The cgroup2 hierarchy: finding cgroups, and telling which still exist.
+
+mod attachable;
+mod handle;
+mod resolve;
+
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, fstatfs};
+
+pub(crate) use self::resolve::Located;
+use crate::host::mounts;
+use crate::{CgroupPath, Error, Result, Text};
+
+/// The id of the root of the whole hierarchy.
+const ROOT_ID: u64 = 1;
+
+/// An open cgroup.
+#[derive(Debug)]
+pub(crate) struct Cgroup {
+    folder: File,
+    pub(crate) id: u64,
+    pub(crate) path: CgroupPath,
+}
+
+impl Cgroup {
+    fn new(folder: File, path: CgroupPath) -> Result<Self> {
+        let id = folder.metadata().map_err(Error::cannot(format_args!("read cgroup {path}")))?.ino();
+        Ok(Self { folder, id, path })
+    }
+
+    /// A path to this very cgroup, good while it is open, whatever takes its name meanwhile.
+    pub(crate) fn folder(&self) -> PathBuf {
+        format!("/proc/thread-self/fd/{}/.", self.folder.as_raw_fd()).into()
+    }
+
+    /// The root of the hierarchy, or of the cgroup namespace.
+    pub(crate) fn is_root(&self) -> bool {
+        self.id == ROOT_ID || self.path.as_path() == Path::new("/")
+    }
+
+    /// Its parent, unless that lies outside the mount.
+    pub(crate) fn parent(&self) -> Result<Option<Self>> {
+        let Some(path) = self.path.as_path().parent() else { return Ok(None) };
+        open_within(self.as_fd(), Path::new(".."), CgroupPath::new(path))
+    }
+
+    /// The cgroup of this name in it.
+    pub(crate) fn child(&self, name: impl AsRef<Path>) -> Result<Option<Self>> {
+        open_within(self.as_fd(), name.as_ref(), CgroupPath::new(self.path.as_path().join(&name)))
+    }
+
+    /// Calls `visit` for it and each cgroup below it, children first. Those removed meanwhile are passed over.
+    pub(crate) fn walk(&self, visit: &mut dyn FnMut(&Self) -> Result<()>) -> Result<()> {
+        let failed = || Error::cannot(format!("list cgroup {}", self.path));
+        let entries = match std::fs::read_dir(self.folder()).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
+            entries => entries.map_err(failed())?,
+        };
+        for entry in entries.iter().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+            self.child(entry.file_name())?.map_or(Ok(()), |child| child.walk(visit))?;
+        }
+        visit(self)
+    }
+
+    /// Takes the lock by which `run` shows that it is alive, if that is free.
+    pub(crate) fn try_lock(&self) -> bool {
+        self.folder.try_lock().is_ok()
+    }
+
+    /// Whether a process lives in it or below it.
+    pub(crate) fn is_populated(&self) -> bool {
+        std::fs::read_to_string(self.folder().join("cgroup.events")).is_ok_and(|events| events.contains("populated 1"))
+    }
+
+    /// Removes it and the cgroups below it, which must be empty.
+    pub(crate) fn remove(&self) -> Result<()> {
+        self.walk(&mut |cgroup| {
+            let name = cgroup.path.as_path().file_name().unwrap_or_default();
+            std::fs::remove_dir(cgroup.folder().join("..").join(name))
+                .map_err(Error::cannot(format_args!("remove cgroup {}", cgroup.path)))
+        })
+    }
+}
+
+impl AsFd for Cgroup {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.folder.as_fd()
+    }
+}
+
+/// Opens a folder without leaving the mount, unless there is none.
+fn open_within(start: BorrowedFd<'_>, relative: &Path, path: CgroupPath) -> Result<Option<Cgroup>> {
+    let how = OpenHow::new().flags(OFlag::O_DIRECTORY | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_XDEV);
+    match openat2(start, relative, how) {
+        Ok(folder) => Cgroup::new(folder.into(), path).map(Some),
+        Err(Errno::ENOENT | Errno::EXDEV | Errno::ENODEV) => Ok(None),
+        Err(Errno::ENOTDIR) => Err(Error::bad_target(path, "it is a file")),
+        Err(Errno::ENAMETOOLONG) => Err(Error::bad_target(path, "a name in it is too long")),
+        Err(errno) => Err(Error::cannot(format_args!("open cgroup {path}"))(errno)),
+    }
+}
+
+/// The cgroup2 mount.
+#[derive(Debug)]
+pub(crate) struct Hierarchy {
+    top: Cgroup,
+    /// Where `top` is in the file tree.
+    point: PathBuf,
+}
+
+impl Hierarchy {
+    /// Opens `named`, or else the mount that shows the most of the hierarchy.
+    pub(crate) fn open(named: Option<&Path>) -> Result<Self> {
+        let mut mounts = mounts::of("thread-self")?;
+        mounts.retain(|mount| mount.filesystem == b"cgroup2");
+        let Some(named) = named else {
+            // A mount from outside our cgroup namespace shows its root as `/..`, and paths cannot be placed in it.
+            mounts.retain(|mount| !mount.root.starts_with("/.."));
+            mounts.sort_by_key(|mount| mount.root.components().count());
+            let found = mounts.into_iter().find_map(|mount| Self::at(mount.point, mount.root));
+            return found
+                .ok_or_else(|| Error::NoCgroup2("no cgroup2 file system is mounted for this cgroup namespace".into()));
+        };
+        let found = named.canonicalize().ok().and_then(|point| {
+            let mount =
+                mounts.iter().filter(|mount| point.starts_with(&mount.point)).max_by_key(|mount| &mount.point)?;
+            let path = mount.root.join(point.strip_prefix(&mount.point).ok()?).components().collect();
+            Self::at(point, path)
+        });
+        found.ok_or_else(|| Error::NoCgroup2(format!("{} is not a cgroup2 file system", Text(named.display()))))
+    }
+
+    fn at(point: PathBuf, path: PathBuf) -> Option<Self> {
+        let folder = File::open(&point).ok().filter(is_cgroup2)?;
+        Some(Self { top: Cgroup::new(folder, CgroupPath::new(path)).ok()?, point })
+    }
+
+    pub(crate) fn point(&self) -> &Path {
+        &self.point
+    }
+
+    pub(crate) fn top(&self) -> &Cgroup {
+        &self.top
+    }
+
+    /// The cgroup that has this path now, if it can be seen from here.
+    pub(crate) fn at_path(&self, path: &CgroupPath) -> Result<Option<Cgroup>> {
+        let Ok(relative) = path.as_path().strip_prefix(self.top.path.as_path()) else { return Ok(None) };
+        open_within(self.top.as_fd(), &Path::new(".").join(relative), path.clone())
+    }
+
+    /// The cgroup with this id, which had `path`. `None` is proof that it has been removed.
+    pub(crate) fn find(&self, id: u64, path: &CgroupPath) -> Result<Option<Cgroup>> {
+        match handle::open(self.top.as_fd(), id) {
+            Ok(folder) => Ok(Some(Cgroup { folder: folder.into(), id, path: path.clone() })),
+            Err(Errno::ESTALE) => Ok(None),
+            // Handles need `CAP_DAC_READ_SEARCH`. A path can show that the cgroup exists, but never that it is gone.
+            Err(errno) => match self.at_path(path)? {
+                Some(cgroup) if cgroup.id == id => Ok(Some(cgroup)),
+                _ => Err(Error::cannot(format_args!("tell whether cgroup {path} still exists"))(errno)),
+            },
+        }
+    }
+
+    /// Like [`Hierarchy::find`], for a cgroup that is needed.
+    pub(crate) fn reopen(&self, id: u64, path: &CgroupPath) -> Result<Cgroup> {
+        self.find(id, path)?.ok_or_else(|| Error::NoCgroup(format!("cgroup {path} has been removed")))
+    }
+
+    /// The cgroup with this id, whose path is not known. `None` is proof that it has been removed.
+    pub(crate) fn by_id(&self, id: u64) -> Result<Option<Cgroup>> {
+        match handle::open(self.top.as_fd(), id) {
+            Ok(folder) => self.adopt_folder(folder.into()).map(Some),
+            Err(Errno::ESTALE) => Ok(None),
+            Err(errno) => Err(Error::cannot(format_args!("open the cgroup with id {id}"))(errno)),
+        }
+    }
+
+    /// Names an open cgroup folder. One that cannot be seen from here is named by its id.
+    fn adopt_folder(&self, folder: File) -> Result<Cgroup> {
+        let link = std::fs::read_link(format!("/proc/thread-self/fd/{}", folder.as_raw_fd())).unwrap_or_default();
+        let mut cgroup = Cgroup::new(folder, self.top.path.clone())?;
+        let seen = link.strip_prefix(&self.point).ok().map(|relative| self.below_top(relative));
+        let is_it = |path: &CgroupPath| self.at_path(path).ok().flatten().is_some_and(|found| found.id == cgroup.id);
+        let path = seen.filter(is_it).unwrap_or_else(|| CgroupPath::new(format!("/../id-{}", cgroup.id)));
+        cgroup.path = path;
+        Ok(cgroup)
+    }
+
+    fn below_top(&self, relative: &Path) -> CgroupPath {
+        CgroupPath::new(self.top.path.as_path().join(relative).components().collect::<PathBuf>())
+    }
+}
+
+fn is_cgroup2(folder: &File) -> bool {
+    fstatfs(folder).is_ok_and(|found| found.filesystem_type() == CGROUP2_SUPER_MAGIC)
+}

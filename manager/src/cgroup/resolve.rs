@@ -1,0 +1,113 @@
+//! From a [`Target`] to a cgroup.
+
+use std::ffi::OsStr;
+use std::io::Read;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use cgdev_state::limits::MAX_NAME;
+use procfs::process::Process;
+
+use super::{Cgroup, Hierarchy, is_cgroup2};
+use crate::runtime::locate::{self, LocateError};
+use crate::{CgroupPath, Error, Result, Target, Text};
+
+/// What a target led to.
+#[derive(Debug)]
+pub(crate) enum Located {
+    Live(Cgroup),
+    /// A well-formed path with no cgroup at it.
+    Absent(CgroupPath),
+}
+
+impl Located {
+    pub(crate) fn live(self) -> Result<Cgroup> {
+        match self {
+            Self::Live(cgroup) => Ok(cgroup),
+            Self::Absent(path) => Err(Error::no_cgroup(&path)),
+        }
+    }
+}
+
+impl Error {
+    pub(crate) fn no_cgroup(path: &CgroupPath) -> Self {
+        Self::NoCgroup(format!("there is no cgroup {path}"))
+    }
+}
+
+impl Hierarchy {
+    pub(crate) fn locate(&self, target: &Target) -> Result<Located> {
+        let path = match target {
+            Target::Path(path) => self.normalize(path)?,
+            Target::Pid(pid) => return self.of_process(*pid).map(Located::Live),
+            Target::Unit(name) => self.below_top(&locate::unit(&self.point, name).map_err(not_located)?),
+            Target::Container(id) => self.below_top(&locate::container(&self.point, id).map_err(not_located)?),
+            Target::Descriptor(fd) => {
+                // Opened anew, because the caller's may be an `O_PATH` one or share a lock.
+                let folder = std::fs::File::open(format!("/proc/thread-self/fd/{}/.", fd.as_raw_fd())).ok();
+                let folder =
+                    folder.filter(is_cgroup2).ok_or_else(|| Error::bad_target(target, "it is no cgroup2 folder"))?;
+                return self.adopt_folder(folder).map(Located::Live);
+            }
+        };
+        Ok(self.at_path(&path)?.map_or(Located::Absent(path), Located::Live))
+    }
+
+    fn normalize(&self, given: &Path) -> Result<CgroupPath> {
+        let refuse = |why: &dyn std::fmt::Display| Error::bad_target(given.display(), why);
+        let bytes = given.as_os_str().as_bytes();
+        if bytes.len() > MAX_NAME {
+            return Err(crate::ParseError::TooLong { what: "the cgroup's path", limit: MAX_NAME }.into());
+        }
+        if !given.has_root() || bytes.contains(&0) || bytes.contains(&b'\n') {
+            return Err(refuse(&"give a path from `/`, or pid:N, unit:NAME or container:ID"));
+        }
+        let outside = || refuse(&format_args!("it is outside the cgroup2 mount, {}", Text(self.point.display())));
+        let relative = match given.strip_prefix(&self.point) {
+            Ok(relative) => relative,
+            // On a hybrid host this would be a v1 cgroup, and taking it for a v2 path would name one that never comes.
+            Err(_) if given.starts_with("/sys/fs/cgroup") => return Err(outside()),
+            Err(_) => given.strip_prefix(self.top.path.as_path()).unwrap_or(given),
+        };
+        // A cgroup file system has no symlinks, so `..` means what it seems to.
+        let mut plain = PathBuf::new();
+        for part in relative.components() {
+            match part {
+                Component::Normal(name) => plain.push(name),
+                Component::ParentDir if !plain.pop() => return Err(outside()),
+                _ => {}
+            }
+        }
+        Ok(self.below_top(&plain))
+    }
+
+    fn of_process(&self, pid: u32) -> Result<Cgroup> {
+        let no_process = |why: &str| Error::NoCgroup(format!("process {pid} {why}"));
+        // The handle dies with the process, so what is read through it is never a later one's with the same pid.
+        let process = i32::try_from(pid).ok().and_then(|pid| Process::new(pid).ok());
+        let process = process.ok_or_else(|| no_process("does not exist"))?;
+        let mut lines = Vec::new();
+        let read = process.open_relative("cgroup").is_ok_and(|mut file| file.read_to_end(&mut lines).is_ok());
+        let line = lines.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"0::"));
+        let path = Path::new(OsStr::from_bytes(line.unwrap_or_default()));
+        let visible = !path.components().any(|part| part == Component::ParentDir);
+        let cgroup = if visible { self.at_path(&CgroupPath::new(path))? } else { None };
+        // Asked last, because an exiting process is shown in the root cgroup on some hosts.
+        if !read || !process.stat().is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X') && stat.flags & EXITING == 0) {
+            return Err(no_process("has exited"));
+        }
+        cgroup.ok_or_else(|| no_process("is in a cgroup that cannot be seen from here"))
+    }
+}
+
+/// `PF_EXITING` in a process's flags.
+const EXITING: u32 = 4;
+
+fn not_located(error: LocateError) -> Error {
+    match error {
+        LocateError::NoUnit(_) | LocateError::NoContainer(_) => Error::NoCgroup(error.to_string()),
+        LocateError::List { .. } => Error::system(error),
+        _ => Error::invalid(error),
+    }
+}

@@ -1,0 +1,149 @@
+//! `run`: a command in a cgroup of its own, confined until that cgroup is empty.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitCode, ExitStatus};
+
+use clap::Args;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, Signal, kill, raise};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+use serde_json::json;
+
+use super::Context;
+use super::policy_flags::PolicyFlags;
+use crate::accelerator::Request;
+use crate::runtime::signal::broadcast;
+use crate::{ClaimRequest, Enclosure, Error, Policy, Result, Text};
+
+/// cgdev itself failed. As in a shell, 126 says that the program cannot be run and 127 that it was not found.
+pub(super) const OWN_FAILURE: u8 = 125;
+
+const FORWARDED: [Signal; 8] = {
+    use Signal::*;
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH]
+};
+
+#[derive(Args)]
+#[command(after_help = "With no --default, --preset or file, the policy starts from the standard preset. \
+It exits as CMD does; with 125 if cgdev fails, 126 if CMD cannot be run, and 127 if it is not found.")]
+pub(super) struct RunArgs {
+    /// Claim accelerators for the command, by name or by count (gpu:2), and set its environment for them
+    #[arg(long = "claim", value_name = "REQUEST")]
+    claims: Vec<Request>,
+    /// Run it as this user, by name or number
+    #[arg(long)]
+    user: Option<String>,
+    /// The program and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+pub(super) fn run(context: &Context, args: RunArgs) -> ExitCode {
+    super::output::log_warnings();
+    let status = match confine_and_run(context, args) {
+        Ok(status) => status,
+        Err(error) => {
+            context.out.fail(&error, None::<&()>);
+            return ExitCode::from(OWN_FAILURE);
+        }
+    };
+    // A shell stops its script only if its child died of the interrupt, and not if it exits with 130.
+    if status.signal() == Some(libc::SIGINT) {
+        let _ = SigSet::from(Signal::SIGINT).thread_unblock().and_then(|()| raise(Signal::SIGINT));
+    }
+    ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).map_or(OWN_FAILURE, |code| code as u8))
+}
+
+fn confine_and_run(context: &Context, args: RunArgs) -> Result<ExitStatus> {
+    let policy = args.policy.policy(Policy::standard())?;
+    // Held back from here on, so that no signal comes between making the cgroup and removing it.
+    let awaited: SigSet = FORWARDED.into_iter().chain([Signal::SIGCHLD]).collect();
+    let signals = awaited
+        .thread_block()
+        .and_then(|()| SignalFd::with_flags(&awaited, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK));
+    let signals = signals.map_err(Error::cannot("watch for signals"))?;
+
+    let manager = context.manager()?;
+    let enclosure = manager.enclose(policy)?;
+    enclosure.outcome().into_iter().for_each(|outcome| super::changes::warn(context, &outcome.warnings));
+    let grant = (!args.claims.is_empty()).then(|| manager.claim(ClaimRequest::new(enclosure.cgroup(), args.claims)));
+    let grant = match grant.transpose() {
+        Err(Error::Unconfirmed(grant)) => {
+            grant.shortfalls.iter().for_each(|shortfall| context.out.warn(shortfall));
+            Some(*grant)
+        }
+        grant => grant?,
+    };
+    let program = Text(args.command[0].to_string_lossy());
+    if context.dry_run {
+        let added = enclosure.outcome().map(|outcome| outcome.difference());
+        context.out.print(&json!({ "policy": added, "claim": grant }), |page| {
+            page.line(format_args!(
+                "dry run: {program} would run with default {}",
+                super::output::cell(added.as_ref().and_then(|it| it.default))
+            ));
+            added.iter().for_each(|added| super::changes::rules(context, page, '+', &added.added));
+            grant
+                .iter()
+                .for_each(|grant| page.line(format_args!("  and claim {}", super::claims::holdings(&grant.claim))));
+        });
+        return Ok(ExitStatus::default());
+    }
+
+    let mut command = Command::new(&args.command[0]);
+    command.args(&args.command[1..]).envs(grant.into_iter().flat_map(|grant| grant.environment));
+    let status = match enclosure.spawn(command, args.user.as_deref())? {
+        Ok(child) => supervise(&enclosure, child, &signals).map_err(Error::cannot("wait for the command"))?,
+        Err(error) => {
+            context.out.fail(&Error::invalid(format_args!("cannot run {program}: {error}")), None::<&()>);
+            ExitStatus::from_raw(if error.kind() == ErrorKind::NotFound { 127 << 8 } else { 126 << 8 })
+        }
+    };
+    // The command has run, and its status matters more than what `recover` can still clear away.
+    enclosure.close().unwrap_or_else(|error| context.out.warn(format_args!("{error}; `cgdev recover` cleans up")));
+    Ok(status)
+}
+
+/// Waits until the command has exited and its cgroup is empty. Signals go to the command, or to all that outlive it.
+fn supervise(enclosure: &Enclosure, mut child: Child, signals: &SignalFd) -> std::io::Result<ExitStatus> {
+    let cgroup = enclosure.inner();
+    let events = File::open(cgroup.folder().join("cgroup.events"))?;
+    loop {
+        // Reading the file is what makes `poll` wait for its next change.
+        let _ = events.read_at(&mut [0; 64], 0);
+        let status = child.try_wait()?;
+        if let Some(status) = status.filter(|_| !cgroup.is_populated()) {
+            return Ok(status);
+        }
+        let mut sources =
+            [PollFd::new(signals.as_fd(), PollFlags::POLLIN), PollFd::new(events.as_fd(), PollFlags::POLLPRI)];
+        // The timeout covers a caller that has left SIGCHLD ignored.
+        match poll(&mut sources, PollTimeout::from(1000u16)) {
+            Ok(_) | Err(nix::Error::EINTR) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+        while let Some(received) = signals.read_signal()? {
+            let Some(&signal) = FORWARDED.iter().find(|&&signal| signal as u32 == received.ssi_signo) else { continue };
+            let pid = Pid::from_raw(child.id().cast_signed());
+            // A terminal signals the whole foreground group, so a command that is in it has this one already.
+            let has_it = || {
+                received.ssi_code == libc::SI_KERNEL
+                    && signal != Signal::SIGHUP
+                    && nix::unistd::getpgid(Some(pid)) == Ok(nix::unistd::getpgrp())
+            };
+            match child.try_wait()? {
+                None if has_it() => {}
+                None => drop(kill(pid, signal)),
+                Some(_) => broadcast(&cgroup.folder(), signal as i32)?,
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Where a manager keeps its things, and where it looks.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::accelerator::Drivers;
+
+/// The settings of a [`Manager`](crate::Manager).
+///
+/// ```
+/// let mut config = cgdev::Config::default();
+/// config.state_dir = "/var/lib/agent/devices".into();
+/// config.bpffs = Some("/sys/fs/bpf/agent".into());
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The checkpoint's folder; `/var/lib/cgdev` by default.
+    pub state_dir: PathBuf,
+    /// The pins' folder, on a BPF file system that outlives the caller.
+    ///
+    /// By default it is `/sys/fs/bpf/cgdev`, which must be on the host's bpffs and is mounted if need be.
+    pub bpffs: Option<PathBuf>,
+    /// The cgroup2 mount; by default it is found in the mount table.
+    pub cgroup_root: Option<PathBuf>,
+    /// Where devices, drivers and CDI specs are looked up; `/` by default.
+    pub sysroot: PathBuf,
+    /// The file that declares generic resources; by default `etc/cgdev/config.toml` in the sysroot, if it exists.
+    pub config_file: Option<PathBuf>,
+    /// Whether the root cgroup may be changed, which confines every process.
+    pub allow_root: bool,
+    /// How long to wait for the store's lock; 30 seconds by default.
+    pub lock_timeout: Duration,
+    /// The accelerator drivers.
+    pub drivers: Drivers,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            state_dir: "/var/lib/cgdev".into(),
+            bpffs: None,
+            cgroup_root: None,
+            sysroot: "/".into(),
+            config_file: None,
+            allow_root: false,
+            lock_timeout: Duration::from_secs(30),
+            drivers: Drivers::default(),
+        }
+    }
+}
+
+impl Config {
+    /// The defaults, except where `CGDEV_STATE_DIR`, `CGDEV_BPFFS`, `CGDEV_CGROUP_ROOT`, `CGDEV_SYSROOT` or
+    /// `CGDEV_CONFIG` is set. A manager opened with it shares its store with the command.
+    pub fn from_env() -> Self {
+        let path = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let default = Self::default();
+        Self {
+            state_dir: path("CGDEV_STATE_DIR").unwrap_or(default.state_dir),
+            bpffs: path("CGDEV_BPFFS"),
+            cgroup_root: path("CGDEV_CGROUP_ROOT"),
+            sysroot: path("CGDEV_SYSROOT").unwrap_or(default.sysroot),
+            config_file: path("CGDEV_CONFIG"),
+            ..default
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The filters in force on a cgroup, read back from the kernel, whoever attached them.
+
+use std::fmt;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use cgdev_ebpf::{AttachMode, Program, Reading, attached, in_force};
+use cgdev_state::Table;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use crate::cgroup::Cgroup;
+use crate::error::Lift;
+use crate::{CgroupPath, Result, Text};
+
+/// The most ranges of tables that are kept in memory, about 8 bytes each. A program counts as at least 64.
+const REMEMBERED_RANGES: usize = 1 << 20;
+
+/// What one program does.
+#[derive(Debug)]
+pub(crate) struct Read {
+    pub(crate) name: String,
+    /// Its table, or why that is unknown.
+    pub(crate) table: Result<Arc<Table>, String>,
+    pub(crate) own: bool,
+    pub(crate) audit: bool,
+}
+
+/// Reads each program once. A loaded program never changes, and ids are not reused before two billion more are loaded.
+#[derive(Debug, Default)]
+pub(crate) struct Readings(Mutex<(FxHashMap<u32, Arc<Read>>, usize)>);
+
+impl Readings {
+    /// What the program does, unless it has been unloaded.
+    pub(crate) fn of(&self, id: u32) -> Result<Option<Arc<Read>>> {
+        if let Some(read) = self.0.lock().0.get(&id) {
+            return Ok(Some(Arc::clone(read)));
+        }
+        let Some(program) = Program::by_id(id).lift()? else { return Ok(None) };
+        let (name, reading) = program.read().lift()?;
+        let (table, own, audit) = match reading {
+            Reading::Own { table, audit } => (Ok(Arc::new(table)), true, audit),
+            Reading::Foreign(table) => (Ok(Arc::new(table)), false, false),
+            Reading::Unknown(why) => (Err(why), false, false),
+        };
+        let weight = 64 + table.as_ref().map_or(0, |table| table.ranges().len());
+        let read = Arc::new(Read { name, table, own, audit });
+        let (known, ranges) = &mut *self.0.lock();
+        if *ranges > REMEMBERED_RANGES {
+            (*known, *ranges) = Default::default();
+        }
+        *ranges += weight;
+        known.insert(id, Arc::clone(&read));
+        Ok(Some(read))
+    }
+
+    /// The filters that run for the cgroup's processes, nearest first, less the link on it that holds `except`.
+    pub(crate) fn in_force(&self, cgroup: &Cgroup, except: Option<u32>) -> Result<Vec<InForce>> {
+        // Another tool may swap its filter between two of these calls. The second look then sees the new one.
+        for _ in 0..8 {
+            if let Some(filters) = self.look(cgroup, except)? {
+                return Ok(filters);
+            }
+        }
+        Err(crate::Error::cannot(format_args!("read the filters on {}", cgroup.path))(nix::Error::EAGAIN))
+    }
+
+    fn look(&self, cgroup: &Cgroup, except: Option<u32>) -> Result<Option<Vec<InForce>>> {
+        let mut running = in_force(cgroup.as_fd()).lift()?;
+        let mut take =
+            |program: u32| running.iter().position(|&id| id == program).map(|at| running.remove(at)).is_some();
+        except.map(&mut take);
+        let mut placed = Vec::new();
+        let (mut ancestor, mut overridden): (Option<Cgroup>, _) = (None, false);
+        while !running.is_empty() {
+            let at = ancestor.as_ref().unwrap_or(cgroup);
+            let (mode, programs) = attached(at.as_fd()).lift()?;
+            let others = programs.iter().filter(|&&program| at.id != cgroup.id || Some(program) != except);
+            for &program in others.filter(|_| !overridden || mode == AttachMode::Multi) {
+                let Some(position) = running.iter().position(|&id| id == program) else { return Ok(None) };
+                placed.push((running.remove(position), Some((at.id, at.path.clone()))));
+            }
+            overridden |= !programs.is_empty();
+            let Some(parent) = at.parent()? else { break };
+            ancestor = Some(parent);
+        }
+        let mut filters = Vec::new();
+        for (program, place) in placed.into_iter().chain(running.into_iter().map(|program| (program, None))) {
+            let Some(read) = self.of(program)? else { return Ok(None) };
+            filters.push(InForce::new(program, place, read));
+        }
+        Ok(Some(filters))
+    }
+}
+
+/// A filter, where it is attached, and what it does.
+#[derive(Clone, Debug)]
+pub(crate) struct InForce {
+    pub(crate) filter: Filter,
+    /// The id of the cgroup that it is attached to, if that can be seen from here.
+    pub(crate) cgroup_id: Option<u64>,
+    pub(crate) read: Arc<Read>,
+}
+
+impl InForce {
+    pub(crate) fn new(program: u32, place: Option<(u64, CgroupPath)>, read: Arc<Read>) -> Self {
+        let (cgroup_id, cgroup) = place.unzip();
+        let in_crun_child = cgroup.as_ref().is_some_and(|path| path.as_path().ends_with("container"));
+        let tool = match read.name.as_str() {
+            _ if read.own => Tool::Cgdev,
+            name if name.starts_with("sd_") => Tool::Systemd,
+            name if name.starts_with("Slurm") => Tool::Slurm,
+            name if name.starts_with("crun") || (name.is_empty() && in_crun_child) => Tool::Crun,
+            name if name.starts_with("runc") => Tool::Runc,
+            "" => Tool::Runtime,
+            _ => Tool::Other,
+        };
+        Self { filter: Filter { program, name: read.name.clone(), tool, cgroup }, cgroup_id, read }
+    }
+}
+
+/// Who probably attached a filter, going by its name and place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Tool {
+    /// cgdev, with this store or another.
+    Cgdev,
+    /// systemd.
+    Systemd,
+    /// Slurm.
+    Slurm,
+    /// runc.
+    Runc,
+    /// crun.
+    Crun,
+    /// runc, crun or an old systemd, which leave their programs unnamed.
+    Runtime,
+    /// Something else.
+    Other,
+}
+
+impl fmt::Display for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cgdev => "cgdev",
+            Self::Systemd => "systemd",
+            Self::Slurm => "Slurm",
+            Self::Runc => "runc",
+            Self::Crun => "crun",
+            Self::Runtime => "probably runc or crun",
+            Self::Other => "another tool",
+        })
+    }
+}
+
+/// One attached program.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Filter {
+    /// The program's id; 0 for one that a dry run would load.
+    pub program: u32,
+    /// The program's name, which may be empty.
+    pub name: String,
+    /// Who probably attached it.
+    pub tool: Tool,
+    /// Where it is attached, unless that is above this cgroup namespace.
+    pub cgroup: Option<CgroupPath>,
+}
+
+/// `program 14 (sd_devices, systemd) on /system.slice/x.scope`
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { program, name, tool, cgroup } = self;
+        match tool {
+            Tool::Cgdev => f.write_str("cgdev's filter")?,
+            _ if name.is_empty() => write!(f, "program {program} ({tool})")?,
+            _ => write!(f, "program {program} ({}, {tool})", Text(name))?,
+        }
+        match cgroup {
+            Some(cgroup) => write!(f, " on {cgroup}"),
+            None => f.write_str(" above this cgroup namespace"),
+        }
+    }
+}

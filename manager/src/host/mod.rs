@@ -1,0 +1,49 @@
+//! What this process may do on this host, and where the host's file systems are.
+
+mod bpffs;
+pub(crate) mod mounts;
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use rustix::thread::{CapabilitySet, capabilities};
+use uuid::Uuid;
+
+pub(crate) use self::bpffs::Bpffs;
+use crate::{Error, Result};
+
+/// The inode numbers that the kernel gives its first namespaces. That of mounts is fixed since Linux 6.18.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+enum Initial {
+    User = 0xEFFF_FFFD,
+    Pid = 0xEFFF_FFFC,
+    Mount = 0xEFFF_FFF8,
+}
+
+impl Initial {
+    /// Whether this thread is in that namespace. A kernel built without the kind has only the first.
+    fn is_ours(self) -> bool {
+        let name = match self {
+            Self::User => "user",
+            Self::Pid => "pid",
+            Self::Mount => "mnt",
+        };
+        fs::metadata(format!("/proc/thread-self/ns/{name}")).map_or(true, |ns| ns.ino() == self as u64)
+    }
+}
+
+pub(crate) fn check_privilege() -> Result<()> {
+    let effective = capabilities(None).map_err(Error::cannot("read this process's capabilities"))?.effective;
+    match (Initial::User.is_ours(), effective.contains(CapabilitySet::SYS_ADMIN)) {
+        (false, _) => Err(Error::UserNamespace),
+        (true, false) => Err(Error::NoPrivilege),
+        (true, true) => Ok(()),
+    }
+}
+
+pub(crate) fn boot_id() -> Result<Uuid> {
+    let text = fs::read_to_string("/proc/sys/kernel/random/boot_id");
+    let id = text.and_then(|text| text.trim().parse().map_err(std::io::Error::other));
+    id.map_err(Error::cannot("read the boot id"))
+}

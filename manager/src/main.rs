@@ -1,0 +1,5 @@
+//! The `cgdev` command.
+
+fn main() -> std::process::ExitCode {
+    cgdev::cli::main()
+}

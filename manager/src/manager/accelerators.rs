@@ -1,0 +1,116 @@
+//! The host's accelerators, who holds each, and their sensors.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::Manager;
+use super::health::{Condition, Standing};
+use crate::accelerator::{self, Accelerator, Gap, Inventory, Stats};
+use crate::error::Lift;
+use crate::{Claim, Result};
+
+/// The answer of [`Manager::devices`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Devices {
+    /// Every accelerator, with slices after their parents.
+    pub devices: Vec<DeviceState>,
+    /// How many there are of each kind, counted resources included.
+    pub kinds: BTreeMap<String, Supply>,
+    /// What discovery could not look at.
+    pub gaps: Vec<Gap>,
+}
+
+/// An accelerator and how it stands.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DeviceState {
+    /// The device.
+    #[serde(flatten)]
+    pub accelerator: Accelerator,
+    /// Its health and its holders.
+    #[serde(flatten)]
+    pub condition: Condition,
+}
+
+/// What a scheduler needs to know of one kind. A card that is handed out only in slices does not count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Supply {
+    /// How many there are.
+    pub total: u64,
+    /// How many are neither claimed nor unhealthy.
+    pub free: u64,
+    /// How many are unhealthy or quarantined, claimed or not.
+    pub unhealthy: u64,
+}
+
+/// One accelerator's sensors.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DeviceStats {
+    /// Its stable name.
+    pub name: accelerator::Name,
+    /// Its index among its kind.
+    pub index: Option<u32>,
+    /// The readings, each absent where it is unknown.
+    #[serde(flatten)]
+    pub stats: Stats,
+    /// Why there are none, if there are none.
+    pub unavailable: Option<String>,
+}
+
+/// The devices with these names, or with none all that a driver found.
+pub(super) fn chosen<'a>(inventory: &'a Inventory, names: &[accelerator::Name]) -> Result<Vec<&'a Accelerator>> {
+    if names.is_empty() {
+        return Ok(inventory
+            .accelerators()
+            .iter()
+            .filter(|device| device.source == accelerator::Source::Driver)
+            .collect());
+    }
+    let found = names.iter().map(|name| inventory.resolve(name).lift()).collect::<Result<Vec<_>>>()?;
+    Ok(found.into_iter().flat_map(|found| found.accelerators).collect())
+}
+
+impl Manager {
+    /// Every accelerator, with its health and its holders. It changes nothing.
+    pub fn devices(&self) -> Result<Devices> {
+        let inventory = crate::names::discover(&self.config)?;
+        let standing = Standing::read(&mut self.reading()?)?;
+        let mut kinds = BTreeMap::<_, Supply>::new();
+        let mut devices = Vec::new();
+        for device in inventory.accelerators() {
+            let condition = standing.condition(&inventory, device, inventory.health(device));
+            // A CDI entry for a group, such as `all`, is no further device.
+            if !device.partitioned && device.same_as.len() <= 1 {
+                let supply = kinds.entry(device.kind.clone()).or_default();
+                supply.total += 1;
+                supply.unhealthy += u64::from(!condition.is_usable());
+                supply.free += u64::from(condition.is_usable() && condition.claims.is_empty());
+            }
+            devices.push(DeviceState { accelerator: device.clone(), condition });
+        }
+        for (kind, &total) in inventory.counted() {
+            let amounts = standing
+                .claims()
+                .flat_map(|claim: &Claim| &claim.amounts)
+                .filter(|amount| amount.0.eq_ignore_ascii_case(kind));
+            let free = amounts.fold(total, |free, (_, &amount)| free.saturating_sub(amount));
+            kinds.insert(kind.clone(), Supply { total, free, unhealthy: 0 });
+        }
+        Ok(Devices { devices, kinds, gaps: inventory.gaps().to_vec() })
+    }
+
+    /// The sensors of the named accelerators, or of all. They are never checkpointed.
+    pub fn stats(&self, names: &[accelerator::Name]) -> Result<Vec<DeviceStats>> {
+        let inventory = crate::names::discover(&self.config)?;
+        let read = |device: &Accelerator| {
+            let stats = inventory.stats(device);
+            let unavailable = stats.as_ref().err().map(ToString::to_string);
+            DeviceStats { name: device.name(), index: device.index, stats: stats.unwrap_or_default(), unavailable }
+        };
+        Ok(chosen(&inventory, names)?.into_iter().map(read).collect())
+    }
+}

@@ -1,0 +1,118 @@
+//! Keeps the nodes made in a container's `/dev` in step with the rules that asked for them.
+
+use std::path::Path;
+
+use cgdev_state::{CreatedNode, Entry, Subject};
+
+use super::Manager;
+use crate::cgroup::Cgroup;
+use crate::error::with_causes;
+use crate::ledger::Update;
+use crate::outcome::Versions;
+use crate::runtime::nodes::{Creation, Existing, Identity, MadeNode, Obstacle};
+use crate::runtime::root::{ContainerDev, RootError};
+use crate::{Error, Name, Node, Result, Rule, Shortfall, Text, Verdict};
+
+/// The path, the device and the permissions of each node that the rule knows a place for.
+fn places(rule: &Rule) -> impl Iterator<Item = (&str, Node, u32)> {
+    let referents = Subject::of(rule).named().into_iter().flat_map(|named| &named.referents);
+    referents
+        .filter_map(|referent| referent.place.as_ref().zip(referent.selector.node()))
+        .map(|((path, mode), node)| (&**path, node, *mode))
+}
+
+fn making(entry: &Entry) -> impl Iterator<Item = &Rule> {
+    let edits = entry.rules.edits.values().flatten().filter(|rule| rule.verdict() == Verdict::Allow);
+    edits.filter(|rule| Subject::of(rule).named().is_some_and(|named| named.create_nodes))
+}
+
+/// Whether the entry has nodes, or wants any.
+pub(super) fn concerns(entry: &Entry) -> bool {
+    !entry.nodes.is_empty() || making(entry).next().is_some()
+}
+
+/// Refuses, before anything is stored, nodes that can be seen not to be makeable.
+pub(super) fn check_possible(cgroup: &Cgroup, rules: &[Rule]) -> Result<()> {
+    if let Some(rule) = rules.iter().find(|rule| !matches!(rule.name(), Some(Name::Path(_) | Name::Accelerator(_)))) {
+        return Err(Error::invalid(format_args!(
+            "`{rule}` has no path to make a node at: name a path or an accelerator"
+        )));
+    }
+    let dev = container_dev(cgroup)?;
+    for (path, node, _) in rules.iter().flat_map(places) {
+        if let Err(error) = dev.existing(Path::new(path), node)
+            && matches!(error.obstacle, Obstacle::OutsideDev | Obstacle::Diverted)
+        {
+            return Err(Error::Invalid(with_causes(&error)));
+        }
+    }
+    Ok(())
+}
+
+fn container_dev(cgroup: &Cgroup) -> Result<ContainerDev> {
+    ContainerDev::of_cgroup(&cgroup.folder()).map_err(|error| {
+        let message = with_causes(&error).replace(&*cgroup.folder().to_string_lossy(), &cgroup.path.to_string());
+        match error {
+            RootError::List { .. } | RootError::Open { .. } => Error::System { message, os_error: None },
+            _ => Error::Invalid(message),
+        }
+    })
+}
+
+impl Manager {
+    /// Makes and removes nodes after a change. The container is entered outside the lock, as it may stall a look-up.
+    pub(super) fn follow_with_nodes(&self, id: u64, versions: &Versions) -> Vec<Shortfall> {
+        let latest = versions.after.as_ref().or(versions.before.as_ref());
+        let Some(latest) = latest.filter(|entry| !self.dry_run && concerns(entry)) else { return Vec::new() };
+        let mut failures = Vec::new();
+        if let Err(error) = self.follow(id, latest, versions.after.is_some(), &mut failures) {
+            failures.push(error.to_string());
+        }
+        failures
+            .into_iter()
+            .map(|why| Shortfall::unfinished(format_args!("the rules are in force, but {why}")))
+            .collect()
+    }
+
+    fn follow(&self, id: u64, entry: &Entry, managed: bool, failures: &mut Vec<String>) -> Result<()> {
+        let table = entry.rules.table()?;
+        let usable = |place: &(&str, Node, u32)| managed && !table.get(place.1).permitted().is_empty();
+        let wanted: Vec<_> = making(entry).flat_map(places).filter(usable).collect();
+        let is_wanted = |made: &CreatedNode| wanted.iter().any(|place| (place.0, place.1) == (&made.path, made.node));
+        let Some(cgroup) = self.hierarchy().find(id, &entry.path)?.filter(Cgroup::is_populated) else { return Ok(()) };
+        let dev = container_dev(&cgroup)?;
+
+        let (mut removed, mut made) = (Vec::new(), Vec::new());
+        for node in entry.nodes.iter().filter(|node| !is_wanted(node)) {
+            let [filesystem, inode, born_ns] = node.identity[..].try_into().unwrap_or_default();
+            let identity = Identity { filesystem, inode, born_ns };
+            match dev.remove(&MadeNode { path: node.path.clone().into(), node: node.node, identity }) {
+                Ok(_) => removed.push(node),
+                Err(error) => failures.push(with_causes(&error)),
+            }
+        }
+        for &(path, node, mode) in &wanted {
+            match dev.create(Path::new(path), node, mode) {
+                Ok(Creation::Made(MadeNode { identity: Identity { filesystem, inode, born_ns }, .. })) => {
+                    made.push(CreatedNode { path: path.to_owned(), node, identity: vec![filesystem, inode, born_ns] });
+                }
+                Ok(Creation::Found(Existing::Same)) => {}
+                Ok(Creation::Found(Existing::Other)) => {
+                    failures.push(format!(
+                        "the container has something other than {node} at {}, which is left alone",
+                        Text(path)
+                    ));
+                }
+                Err(error) => failures.push(with_causes(&error)),
+            }
+        }
+        if !managed || (removed.is_empty() && made.is_empty()) {
+            return Ok(());
+        }
+        let mut session = self.changing()?;
+        let Some(mut entry) = session.get(&session.key(id))? else { return Ok(()) };
+        entry.nodes.retain(|node| !removed.contains(&node) && !made.iter().any(|new| new.path == node.path));
+        entry.nodes.extend(made);
+        session.commit(&[Update::write(id, entry)?], None)
+    }
+}

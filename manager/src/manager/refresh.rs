@@ -1,0 +1,133 @@
+//! Looks the stored names up again, because dynamic majors and disk minors move.
+
+use cgdev_state::{Entry, Named, Referent, Subject};
+use rustc_hash::FxHashMap;
+
+use crate::accelerator::Inventory;
+use crate::names::{Resolver, making_nodes};
+use crate::{Error, Fence, Name, Resolution, Rule, Text, Verdict};
+
+/// What a name stands for now.
+enum Found {
+    /// The stable name, and its devices.
+    Devices(Name, Vec<Referent>),
+    Nothing,
+    /// The look-up failed or was partial, which changes nothing.
+    Unknown(String),
+}
+
+/// The answers for the names of some entries, gathered outside the lock.
+pub(super) struct Lookups<'a> {
+    resolver: Resolver<'a>,
+    found: FxHashMap<(Name, Verdict), Option<Found>>,
+    fence_wanted: bool,
+    /// Why discovery failed, if a fence needed it.
+    undiscovered: Option<String>,
+}
+
+/// What looking again did to an entry.
+#[derive(Default)]
+pub(super) struct Refreshed {
+    pub(super) moved: Vec<String>,
+    pub(super) lost_denies: Vec<String>,
+    pub(super) unchecked: Vec<String>,
+}
+
+impl<'a> Lookups<'a> {
+    pub(super) fn new(resolver: Resolver<'a>) -> Self {
+        Self { resolver, found: FxHashMap::default(), fence_wanted: false, undiscovered: None }
+    }
+
+    /// Notes what the entry needs looked up.
+    pub(super) fn want(&mut self, entry: &Entry) {
+        self.fence_wanted |= entry.rules.fence.is_some();
+        for (_, rule) in entry.rules.rules() {
+            rule.name().map(|name| self.found.entry((name.clone(), rule.verdict())).or_default());
+        }
+    }
+
+    pub(super) fn look_up(&mut self) {
+        for ((name, verdict), found) in &mut self.found {
+            *found = Some(match self.resolver.resolve(name, *verdict) {
+                Ok((name, referents)) => Found::Devices(name, referents),
+                Err(Error::NoDevice(_)) => Found::Nothing,
+                Err(Error::Invalid(_)) if matches!(name, Name::Path(_)) => Found::Nothing,
+                Err(error) => Found::Unknown(error.to_string()),
+            });
+        }
+        let discovered = self.fence_wanted.then(|| self.resolver.drivers().and(self.resolver.inventory()));
+        self.undiscovered = discovered.and_then(Result::err).map(|error| error.to_string());
+    }
+
+    pub(super) fn apply(&self, entry: &mut Entry) -> Refreshed {
+        let mut refreshed = Refreshed::default();
+        entry.rules.replace_rules(|rule| self.renewed(rule, &mut refreshed));
+        match (&mut entry.rules.fence, &self.undiscovered, self.resolver.discovered()) {
+            (Some(fence), None, Some(inventory)) => {
+                let renewed = renewed_fence(Some(fence), inventory, &self.resolver);
+                if renewed != *fence {
+                    refreshed.moved.push("the host's accelerators have changed".to_owned());
+                    *fence = renewed;
+                }
+                for held in entry.claims.iter_mut().flat_map(|claim| &mut claim.held) {
+                    let device = held.name.parse().ok().and_then(|name| inventory.get(&name));
+                    device
+                        .into_iter()
+                        .for_each(|device| held.nodes = device.nodes.iter().map(|node| node.node).collect());
+                }
+            }
+            (Some(_), Some(why), _) => refreshed.unchecked.push(why.clone()),
+            _ => {}
+        }
+        refreshed
+    }
+
+    fn renewed(&self, rule: &Rule, refreshed: &mut Refreshed) -> Option<Rule> {
+        let named = Subject::of(rule).named()?;
+        let mut name = &named.name;
+        let (resolution, referents) = match self.found.get(&(named.name.clone(), rule.verdict()))?.as_ref()? {
+            Found::Unknown(why) => {
+                refreshed.unchecked.push(why.clone());
+                return None;
+            }
+            // A pending name may still be the index that was typed. A stored id that reads as one has lost its device.
+            Found::Devices(stable, referents) if *stable == named.name || named.resolution == Resolution::Pending => {
+                name = stable;
+                (Resolution::Resolved, referents.clone())
+            }
+            _ if named.resolution == Resolution::Pending => return None,
+            _ if rule.verdict() == Verdict::Deny => {
+                refreshed
+                    .lost_denies
+                    .push(format!("{} no longer resolves, so `{rule}` keeps its old numbers", Text(&named.name)));
+                (Resolution::Lost, named.referents.clone())
+            }
+            _ => (if named.optional { Resolution::Pending } else { Resolution::Lost }, Vec::new()),
+        };
+        let subject = Subject::Named(Box::new(Named { name: name.clone(), resolution, referents, ..*named }));
+        let renewed = making_nodes(subject.into_rule(rule.verdict(), rule.access()), named.create_nodes);
+        if !renewed.selectors().eq(rule.selectors()) {
+            refreshed.moved.push(format!("`{rule}` is now `{renewed}`"));
+        }
+        Some(renewed)
+    }
+}
+
+/// The host's fence, with all of `old` that may still guard something.
+///
+/// A driver that is unloaded will come back, perhaps under its old major. That stays fenced until another driver has it.
+pub(super) fn renewed_fence(old: Option<&Fence>, inventory: &Inventory, resolver: &Resolver<'_>) -> Fence {
+    let crate::accelerator::Fence { mut denied, mut spared, .. } = inventory.fence();
+    let registered = resolver.drivers().ok().filter(|_| inventory.gaps().is_empty()).unwrap_or_default();
+    let is_taken =
+        |device_type, major| registered.iter().any(|driver| (Some(driver.0), Some(driver.1)) == (device_type, major));
+    if let Some(old) = old {
+        denied.extend(old.denied.iter().filter(|selector| !is_taken(selector.device_type(), selector.major())));
+        spared.extend(old.spared.iter().filter(|node| !is_taken(Some(node.device_type()), Some(node.major()))));
+    }
+    denied.sort_unstable();
+    denied.dedup();
+    spared.sort_unstable();
+    spared.dedup();
+    Fence::new(denied, spared)
+}

@@ -1,0 +1,188 @@
+//! What is stored for each cgroup, and whether it is in force.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use cgdev_state::{Entry, Key, RuleSet};
+use serde::Serialize;
+
+use super::Manager;
+use crate::cgroup::{Cgroup, Located};
+use crate::decision::recovered_rules;
+use crate::ledger::{Goal, Session};
+use crate::{CgroupPath, Claim, Error, Fence, Filter, Owner, Policy, Result, Rule, Target, Verdict};
+
+/// How a stored policy stands to the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// The cgroup has no policy.
+    Unmanaged,
+    /// The policy is in force.
+    Enforced,
+    /// The policy is persistent, and waits for its cgroup, or for recovery to notice that.
+    Pending,
+    /// The filter is missing or differs. Recovery mends that.
+    Drifted,
+    /// The cgroup has been removed. Recovery prunes it.
+    Gone,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// One cgroup's policy, as it is stored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct StoredPolicy {
+    /// The verdict where no rule matches.
+    pub default: Verdict,
+    /// The ordered rules that `set` wrote.
+    pub base: Vec<Rule>,
+    /// What the base no longer grants, once the cgroup has claimed accelerators.
+    pub fence: Option<Fence>,
+    /// The ordered edits of each owner.
+    pub edits: BTreeMap<Owner, Vec<Rule>>,
+    /// Whether it is kept by path.
+    pub persist: bool,
+    /// Whether refusals are only reported.
+    pub audit: bool,
+    /// Whether it stands in for other tools' filters.
+    pub adopted: bool,
+    /// Its claims.
+    pub claims: Vec<Claim>,
+    /// The paths of the nodes made in its container.
+    pub created_nodes: Vec<String>,
+}
+
+impl StoredPolicy {
+    pub(crate) fn of(entry: Entry) -> Self {
+        let RuleSet { default, base, fence, edits, audit, .. } = entry.rules;
+        let claims = entry.claims.iter().map(|claim| Claim::of(claim, &entry.path)).collect();
+        let created_nodes = entry.nodes.into_iter().map(|node| node.path).collect();
+        Self {
+            default,
+            base,
+            fence,
+            edits,
+            persist: entry.persist,
+            audit,
+            adopted: entry.adoption.is_some(),
+            claims,
+            created_nodes,
+        }
+    }
+
+    /// One base that gives the same verdicts as all its layers together.
+    pub fn flatten(&self) -> Result<Policy> {
+        let mut rules = RuleSet::default();
+        (rules.default, rules.base, rules.fence, rules.edits) =
+            (self.default, self.base.clone(), self.fence.clone(), self.edits.clone());
+        Ok(rules.flatten()?)
+    }
+}
+
+/// A cgroup and its policy.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct State {
+    /// The cgroup.
+    pub cgroup: CgroupPath,
+    /// Its id, unless a persistent policy waits for it.
+    pub cgroup_id: Option<u64>,
+    /// Whether the policy is in force.
+    pub status: Status,
+    /// The policy, unless it has none.
+    pub policy: Option<StoredPolicy>,
+}
+
+/// A filter other than the cgroup's own, and the rules read back from it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct OtherFilter {
+    /// The filter.
+    #[serde(flatten)]
+    pub filter: Filter,
+    /// Its default, unless it cannot be read.
+    pub default: Option<Verdict>,
+    /// Rules that permit what it does, bit by bit.
+    pub rules: Vec<Rule>,
+    /// Whether it only reports what it would refuse.
+    pub audit: bool,
+    /// Why it cannot be read, if it cannot.
+    pub unreadable: Option<String>,
+}
+
+impl Session<'_> {
+    /// How a live cgroup stands, and the entry that it has or waits for.
+    pub(super) fn status_of(&self, cgroup: &Cgroup) -> Result<(Status, Option<Entry>)> {
+        Ok(match self.get(&self.key(cgroup.id))? {
+            Some(entry) => (self.standing(cgroup.id, &entry)?, Some(entry)),
+            None => {
+                let waiting = self.get(&Key::Persistent(cgroup.path.clone()))?;
+                (if waiting.is_some() { Status::Pending } else { Status::Unmanaged }, waiting)
+            }
+        })
+    }
+
+    fn standing(&self, id: u64, entry: &Entry) -> Result<Status> {
+        Ok(if self.enforced_on(id)? == Some(Goal::of(entry)?) { Status::Enforced } else { Status::Drifted })
+    }
+}
+
+impl Manager {
+    /// The cgroup's policy, and whether it is in force.
+    pub fn state(&self, target: impl Into<Target>) -> Result<State> {
+        let located = self.hierarchy().locate(&target.into())?;
+        let session = self.reading()?;
+        session.check_sound()?;
+        let (cgroup_id, cgroup, (status, entry)) = match located {
+            Located::Live(cgroup) => (Some(cgroup.id), cgroup.path.clone(), session.status_of(&cgroup)?),
+            Located::Absent(path) => {
+                let entry = session.get(&Key::Persistent(path.clone()))?.ok_or_else(|| Error::no_cgroup(&path))?;
+                (None, path, (Status::Pending, Some(entry)))
+            }
+        };
+        Ok(State { cgroup, cgroup_id, status, policy: entry.map(StoredPolicy::of) })
+    }
+
+    /// Every managed cgroup and every persistent policy that waits for one, by path.
+    pub fn list(&self) -> Result<Vec<State>> {
+        let session = self.reading()?;
+        session.check_sound()?;
+        let mut states = Vec::new();
+        for key in session.store().keys() {
+            let Some(entry) = session.get(&key)? else { continue };
+            let (cgroup_id, status) = match key {
+                Key::Live { id, .. } if session.cgroup_of(&key, &entry.path)?.is_none() => (Some(id), Status::Gone),
+                Key::Live { id, .. } => (Some(id), session.standing(id, &entry)?),
+                Key::Persistent(path) => match self.hierarchy().at_path(&path)? {
+                    Some(cgroup) if session.store().contains(&session.key(cgroup.id)) => continue,
+                    cgroup => (cgroup.map(|cgroup| cgroup.id), Status::Pending),
+                },
+            };
+            states.push(State { cgroup: entry.path.clone(), cgroup_id, status, policy: Some(StoredPolicy::of(entry)) });
+        }
+        states.sort_by(|a, b| a.cgroup.cmp(&b.cgroup));
+        Ok(states)
+    }
+
+    /// Every filter in force on the cgroup but its own, nearest first: other tools', and those on its ancestors.
+    pub fn other_filters(&self, target: impl Into<Target>) -> Result<Vec<OtherFilter>> {
+        let cgroup = self.hierarchy().locate(&target.into())?.live()?;
+        let (_, others) = self.reading()?.others_on(cgroup.id, &cgroup.path)?;
+        let describe = |other: crate::filters::InForce| {
+            let table = other.read.table.clone();
+            let rules = table
+                .and_then(|table| recovered_rules(&table).ok_or_else(|| "it has too many rules to list".to_owned()));
+            let (default, unreadable) = (rules.as_ref().ok().map(|rules| rules.default), rules.as_ref().err().cloned());
+            let rules = rules.map(|rules| rules.base).unwrap_or_default();
+            OtherFilter { filter: other.filter, default, rules, audit: other.read.audit, unreadable }
+        };
+        Ok(others.into_iter().map(describe).collect())
+    }
+}

@@ -1,0 +1,190 @@
+//! From names to device numbers.
+
+use std::cell::OnceCell;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use cgdev_state::{Named, Referent, Subject};
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
+use procfs::FromBufRead;
+use wildmatch::WildMatch;
+
+use crate::accelerator::{self, DeviceNode, Inventory};
+use crate::config_file::ConfigFile;
+use crate::error::Lift;
+use crate::{
+    Access, Config, Designation, Device, DeviceType, Error, Name, Node, Resolution, Result, Rule, Selector, Text,
+    Verdict,
+};
+
+/// The permissions of a node that the host has not made yet. They are the ones that NVIDIA's tools give.
+const ON_DEMAND_MODE: u32 = 0o666;
+
+/// Looks names up for one call. Drivers are listed and accelerators discovered at most once, and only if named.
+///
+/// [`Error::NoDevice`] means that a full look found nothing. Any other error means that the answer is not known.
+pub(crate) struct Resolver<'a> {
+    config: &'a Config,
+    drivers: OnceCell<Vec<(DeviceType, u32, String)>>,
+    inventory: OnceCell<Inventory>,
+}
+
+impl<'a> Resolver<'a> {
+    pub(crate) fn new(config: &'a Config) -> Self {
+        Self { config, drivers: OnceCell::new(), inventory: OnceCell::new() }
+    }
+
+    /// The rule for a device, with `rwm` unless it says otherwise. Its referents keep their places.
+    pub(crate) fn rule(&self, verdict: Verdict, device: &Device) -> Result<Rule> {
+        let access = device.access().unwrap_or(Access::all());
+        let name = match device.designation() {
+            Designation::Name(name) => name,
+            Designation::Numbers(selector) => return Ok(Rule::new(verdict, *selector, access)),
+            _ => return Err(Error::invalid(format_args!("{device} is of an unknown form"))),
+        };
+        let optional = device.is_optional();
+        let (name, resolution, referents) = match self.resolve(name, verdict) {
+            Ok((name, referents)) => (name, Resolution::Resolved, referents),
+            Err(Error::NoDevice(_)) if optional => (name.clone(), Resolution::Pending, Vec::new()),
+            Err(error) => return Err(error),
+        };
+        let named = Named { name, optional, create_nodes: false, resolution, referents };
+        Ok(Subject::Named(Box::new(named)).into_rule(verdict, access))
+    }
+
+    /// The devices that a question is about. Those of an accelerator are the ones that `verdict` would touch.
+    pub(crate) fn selectors(&self, device: &Device, verdict: Verdict) -> Result<Vec<(Selector, Access)>> {
+        Ok(self.rule(verdict, &device.clone().optional(false))?.selectors().collect())
+    }
+
+    /// The name to store, in which an index has become an id, and what it stands for.
+    pub(crate) fn resolve(&self, name: &Name, verdict: Verdict) -> Result<(Name, Vec<Referent>)> {
+        let referents = match name {
+            Name::Path(path) => {
+                let (node, mode) = self.node(Path::new(path))?;
+                vec![Referent { place: Some((path.clone(), mode)), ..Selector::from(node).into() }]
+            }
+            Name::Driver(device_type, pattern) => {
+                let pattern = WildMatch::new_case_insensitive(pattern);
+                let drivers =
+                    self.drivers()?.iter().filter(|driver| driver.0 == *device_type && pattern.matches(&driver.2));
+                let mut majors: Vec<_> =
+                    drivers.filter_map(|driver| Selector::whole_major(driver.0, driver.1).ok()).collect();
+                majors.dedup();
+                if majors.is_empty() {
+                    return Err(Error::NoDevice(format!("{} names no driver in /proc/devices", Text(name))));
+                }
+                majors.into_iter().map(Into::into).collect()
+            }
+            Name::Accelerator(name) => {
+                let name: accelerator::Name = name.parse().map_err(Error::invalid)?;
+                let found = self.inventory()?.resolve(&name).lift()?;
+                let nodes = if verdict == Verdict::Allow { found.granted_nodes() } else { found.own_nodes() };
+                return Ok((Name::Accelerator(found.name.to_string()), self.referents(&nodes, verdict)));
+            }
+            _ => return Err(Error::invalid(format_args!("{} is of an unknown form", Text(name)))),
+        };
+        Ok((name.clone(), referents))
+    }
+
+    pub(crate) fn referents(&self, nodes: &[DeviceNode], verdict: Verdict) -> Vec<Referent> {
+        let referent = |node: &DeviceNode| {
+            let mode = self.node(node.host_path.as_ref().unwrap_or(&node.path)).map_or(ON_DEMAND_MODE, |found| found.1);
+            // A CDI spec limits what a name grants, not what it takes away.
+            let access = if verdict == Verdict::Allow { node.access } else { Access::all() };
+            Referent {
+                selector: node.node.into(),
+                access,
+                place: Some((node.path.to_string_lossy().into_owned(), mode)),
+            }
+        };
+        nodes.iter().map(referent).collect()
+    }
+
+    /// The device at a path in the sysroot, and the node's permissions.
+    pub(crate) fn node(&self, path: &Path) -> Result<(Node, u32)> {
+        let metadata = self.open(path)?.metadata().map_err(Error::cannot(format_args!("read {}", path.display())))?;
+        let node = Node::from_stat(metadata.mode(), metadata.rdev()).ok_or_else(|| {
+            let what = if metadata.is_dir() {
+                "a folder"
+            } else if metadata.is_file() {
+                "a regular file"
+            } else {
+                "a pipe or socket"
+            };
+            Error::invalid(format_args!("{} is {what}, not a device node", Text(path.display())))
+        })?;
+        Ok((node, metadata.mode() & 0o777))
+    }
+
+    /// Opens with `O_PATH`, which no driver and no filter sees. Symlinks stay inside the sysroot.
+    pub(crate) fn open(&self, path: &Path) -> Result<std::fs::File> {
+        let (sysroot, flags) = (&self.config.sysroot, OFlag::O_PATH | OFlag::O_CLOEXEC);
+        let opened = if sysroot == Path::new("/") {
+            open(path, flags, nix::sys::stat::Mode::empty())
+        } else {
+            let root =
+                std::fs::File::open(sysroot).map_err(Error::cannot(format_args!("open {}", sysroot.display())))?;
+            // The kernel gives up on `..` whenever anything at all is renamed or mounted meanwhile.
+            let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_IN_ROOT);
+            let mut attempts = (0..16).map(|_| openat2(&root, path, how));
+            attempts.find(|attempt| !matches!(attempt, Err(Errno::EAGAIN))).unwrap_or(Err(Errno::EAGAIN))
+        };
+        match opened {
+            Ok(fd) => Ok(fd.into()),
+            Err(Errno::ENOENT | Errno::ENOTDIR) => {
+                Err(Error::NoDevice(format!("{} does not exist", Text(path.display()))))
+            }
+            Err(errno @ (Errno::ELOOP | Errno::ENAMETOOLONG)) => {
+                Err(Error::invalid(format_args!("{} is no usable path: {}", Text(path.display()), errno.desc())))
+            }
+            Err(errno) => Err(Error::cannot(format_args!("look up {}", path.display()))(errno)),
+        }
+    }
+
+    /// The type, major and name of each driver in `/proc/devices`.
+    pub(crate) fn drivers(&self) -> Result<&[(DeviceType, u32, String)]> {
+        once(&self.drivers, || {
+            let path = self.config.sysroot.join("proc/devices");
+            let text = std::fs::read(&path);
+            let devices =
+                text.and_then(|text| procfs::Devices::from_buf_read(&text[..]).map_err(std::io::Error::other));
+            let devices = devices.map_err(Error::cannot(format_args!("read {}", path.display())))?;
+            let block =
+                devices.block_devices.into_iter().map(|it| (DeviceType::Block, it.major.cast_unsigned(), it.name));
+            Ok(block.chain(devices.char_devices.into_iter().map(|it| (DeviceType::Char, it.major, it.name))).collect())
+        })
+        .map(Vec::as_slice)
+    }
+
+    pub(crate) fn inventory(&self) -> Result<&Inventory> {
+        once(&self.inventory, || discover(self.config))
+    }
+
+    /// The inventory, if discovery has been done. This is safe to call under the store's lock.
+    pub(crate) fn discovered(&self) -> Option<&Inventory> {
+        self.inventory.get()
+    }
+}
+
+/// Looks at the host's accelerators, with the generic resources that the configuration file declares now.
+pub(crate) fn discover(config: &Config) -> Result<Inventory> {
+    let drivers = match ConfigFile::read(config)? {
+        Some(file) => config.drivers.clone().with_resources(file.resources()?),
+        None => config.drivers.clone(),
+    };
+    drivers.discover(&config.sysroot).map_err(Error::system)
+}
+
+fn once<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    cell.get().map_or_else(|| make().map(|value| cell.get_or_init(|| value)), Ok)
+}
+
+/// Says whether the rule makes its nodes in the container. If not, it need not know where they belong.
+pub(crate) fn making_nodes(rule: Rule, create_nodes: bool) -> Rule {
+    let Some(named) = Subject::of(&rule).named() else { return rule };
+    let mut named = Named { create_nodes, ..named.clone() };
+    named.referents.iter_mut().filter(|_| !create_nodes).for_each(|referent| referent.place = None);
+    Subject::Named(Box::new(named)).into_rule(rule.verdict(), rule.access())
+}

@@ -1,0 +1,43 @@
+//! Starts a process that joins a cgroup, and only then drops its privileges and runs its program.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+
+use nix::sys::signal::SigSet;
+use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
+
+pub(crate) struct Identity {
+    pub(crate) uid: Uid,
+    pub(crate) gid: Gid,
+    pub(crate) groups: Vec<Gid>,
+}
+
+/// `procs` is the cgroup's `cgroup.procs`. The outer error comes from before the `exec`, the inner one from it.
+pub(crate) fn spawn_into(
+    mut command: Command,
+    procs: File,
+    identity: Option<Identity>,
+) -> io::Result<io::Result<Child>> {
+    let (mut ready, announce) = io::pipe()?;
+    let prepare = move || {
+        (&procs).write_all(b"0")?;
+        // `Command::uid` would act before this closure, when the cgroup has yet to be joined.
+        if let Some(Identity { uid, gid, groups }) = &identity {
+            setgroups(groups).and_then(|()| setgid(*gid)).and_then(|()| setuid(*uid))?;
+        }
+        SigSet::empty().thread_set_mask()?;
+        (&announce).write_all(b"!")
+    };
+    // SAFETY: between fork and exec the closure makes only system calls, on what it owns, and allocates nothing.
+    let spawned = unsafe { command.pre_exec(prepare) }.spawn();
+    // This closes our end of the pipe, which the closure holds.
+    drop(command);
+    match spawned {
+        Err(error) if ready.read(&mut [0])? == 0 => Err(error),
+        spawned => Ok(spawned),
+    }
+}

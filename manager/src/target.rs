@@ -1,0 +1,85 @@
+//! The ways to say which cgroup is meant.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::{CgroupPath, Error, Result, Text};
+
+/// A cgroup. Paths and descriptors convert into one, and text parses as on the command line.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Target {
+    /// Its full path under the cgroup2 mount, or its path as `/proc/PID/cgroup` prints it.
+    Path(PathBuf),
+    /// The cgroup of a living process: `pid:N`.
+    Pid(u32),
+    /// The cgroup of a systemd unit: `unit:NAME`.
+    Unit(String),
+    /// The topmost cgroup of a container, by its id or a unique prefix: `container:ID`.
+    Container(String),
+    /// An open cgroup folder.
+    Descriptor(Arc<OwnedFd>),
+}
+
+impl Target {
+    /// Reads a target whose path need not be UTF-8.
+    pub fn parse(text: impl AsRef<OsStr>) -> Result<Self> {
+        // A name may end in a space but never holds a line's end, which comes along when a path is read from a file.
+        let bytes = text.as_ref().as_bytes().trim_ascii_start();
+        let bytes = bytes.strip_suffix(b"\n").map_or(bytes, |line| line.strip_suffix(b"\r").unwrap_or(line));
+        let path = Path::new(OsStr::from_bytes(bytes.strip_prefix(b"0::").unwrap_or(bytes)));
+        let text = path.to_string_lossy();
+        let Some((scheme, rest)) = text.split_once(':').filter(|_| !path.has_root()) else { return Ok(path.into()) };
+        match (scheme.to_ascii_lowercase().as_str(), rest.trim()) {
+            ("pid", pid) => pid.parse().map(Self::Pid).map_err(|_| Error::bad_target(&text, "a pid is a whole number")),
+            ("unit", name) => Ok(Self::Unit(name.to_owned())),
+            ("container", id) => Ok(Self::Container(id.to_owned())),
+            _ => Ok(path.into()),
+        }
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(path) => Text(path.display()).fmt(f),
+            Self::Pid(pid) => write!(f, "pid:{pid}"),
+            Self::Unit(name) => write!(f, "unit:{}", Text(name)),
+            Self::Container(id) => write!(f, "container:{}", Text(id)),
+            Self::Descriptor(fd) => write!(f, "descriptor {}", std::os::fd::AsRawFd::as_raw_fd(fd)),
+        }
+    }
+}
+
+macro_rules! from {
+    ($($type:ty: $convert:expr),+ $(,)?) => {$(
+        impl From<$type> for Target {
+            fn from(value: $type) -> Self {
+                $convert(value)
+            }
+        }
+    )+};
+}
+
+from! {
+    PathBuf: Self::Path,
+    &PathBuf: |path: &PathBuf| Self::Path(path.clone()),
+    &Path: |path: &Path| Self::Path(path.to_owned()),
+    &CgroupPath: |path: &CgroupPath| Self::Path(path.as_path().to_owned()),
+    OwnedFd: |fd| Self::Descriptor(Arc::new(fd)),
+    std::fs::File: |file: std::fs::File| Self::Descriptor(Arc::new(file.into())),
+    &Target: Target::clone,
+}
