@@ -59,11 +59,22 @@ impl Readings {
     pub(crate) fn in_force(&self, cgroup: &Cgroup, except: Option<u32>) -> Result<Vec<InForce>> {
         // Another tool may swap its filter between two of these calls. The second look then sees the new one.
         for _ in 0..8 {
-            if let Some(filters) = self.look(cgroup, except)? {
-                return Ok(filters);
+            if let Some((inner, filters)) = self.on_crun_child(cgroup)?.zip(self.look(cgroup, except)?) {
+                return Ok(inner.into_iter().chain(filters).collect());
             }
         }
         Err(crate::Error::cannot(format_args!("read the filters on {}", cgroup.path))(nix::Error::EAGAIN))
+    }
+
+    /// crun keeps a scope's processes, and its filter, in the child `container`. A question about the scope means them.
+    fn on_crun_child(&self, cgroup: &Cgroup) -> Result<Option<Vec<InForce>>> {
+        let is_scope = cgroup.path.as_path().extension().is_some_and(|kind| kind == "scope");
+        let child = if is_scope { cgroup.child("container")? } else { None };
+        let Some(child) = child else { return Ok(Some(Vec::new())) };
+        let place = |program| {
+            Ok(self.of(program)?.map(|read| InForce::new(program, Some((child.id, child.path.clone())), read)))
+        };
+        attached(child.as_fd()).lift()?.1.into_iter().map(place).collect()
     }
 
     fn look(&self, cgroup: &Cgroup, except: Option<u32>) -> Result<Option<Vec<InForce>>> {

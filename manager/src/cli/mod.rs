@@ -11,6 +11,7 @@ mod policy_flags;
 mod run;
 mod runtimes;
 mod upkeep;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -82,6 +83,7 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Verify => upkeep::verify(context),
         Command::Checkpoint(CheckpointCommand::Dump) => upkeep::dump(context),
         Command::Checkpoint(CheckpointCommand::Repair) => upkeep::repair(context),
+        Command::Watch(args) => watch::watch(context, &args),
         Command::Doctor => upkeep::doctor(context),
         Command::Adopt(args) => runtimes::adopt(context, &args),
         Command::Hook(args) => runtimes::hook(context, &args),

@@ -19,11 +19,12 @@ pub(super) struct Output {
     pub(super) json: bool,
     /// Whether a result could not be written, for another reason than that its reader has had enough.
     lost: Cell<bool>,
+    closed: Cell<bool>,
 }
 
 impl Output {
     pub(super) fn new(json: bool) -> Self {
-        Self { json, lost: Cell::new(false) }
+        Self { json, lost: Cell::new(false), closed: Cell::new(false) }
     }
 
     /// Prints a result: `value` as JSON, or else what `text` writes, with tab-separated cells aligned.
@@ -45,12 +46,21 @@ impl Output {
 
     pub(super) fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
         let mut out = io::BufWriter::new(io::stdout().lock());
-        if let Err(error) = write(&mut out).and_then(|()| out.flush())
-            && error.kind() != io::ErrorKind::BrokenPipe
-        {
+        let Err(error) = write(&mut out).and_then(|()| out.flush()) else { return };
+        if !self.closed.replace(true) && error.kind() != io::ErrorKind::BrokenPipe {
             say("error", format_args!("cannot write the result: {error}"));
             self.lost.set(true);
         }
+    }
+
+    /// Whether a write has failed, so that a stream may as well end.
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.get()
+    }
+
+    /// A line for the operator that is no part of the result.
+    pub(super) fn aside(&self, line: impl Display) {
+        let _ = writeln!(io::stderr(), "{line}");
     }
 
     pub(super) fn warn(&self, message: impl Display) {

@@ -20,6 +20,7 @@ mod repair;
 pub(crate) mod report;
 pub(crate) mod revoke;
 pub(crate) mod state;
+pub(crate) mod watch;
 pub(crate) mod who_can;
 
 use std::sync::Arc;

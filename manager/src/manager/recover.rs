@@ -17,19 +17,48 @@ impl Manager {
     ///
     /// With a damaged store it changes no filter that is attached, and attaches only what it can read and is missing.
     pub fn recover(&self) -> Result<Report> {
+        self.reconcile(Extent::All)
+    }
+
+    /// Reports what [`recover`](Self::recover) would do, and changes nothing.
+    pub fn verify(&self) -> Result<Report> {
+        self.dry_run().recover()
+    }
+
+    /// The part of recovery that drops the entries of removed cgroups, with their pins and claims.
+    pub fn prune(&self) -> Result<Report> {
+        self.reconcile(Extent::Gone)
+    }
+
+    /// The part of recovery that applies the persistent policies whose cgroups have appeared.
+    pub(crate) fn apply_persistent(&self) -> Result<Report> {
+        self.reconcile(Extent::Appeared)
+    }
+
+    /// The paths of all managed cgroups and persistent policies. No rules are decoded.
+    pub(crate) fn watched_paths(&self) -> Result<Vec<CgroupPath>> {
+        let session = self.reading()?;
+        Ok(session.store().keys().iter().filter_map(|key| session.store().path(key)).collect())
+    }
+
+    fn reconcile(&self, extent: Extent) -> Result<Report> {
         let mut lookups = Lookups::new(self.resolver());
-        {
-            let session = self.reading()?;
-            session
-                .store()
-                .keys()
-                .iter()
-                .filter_map(|key| session.get(key).ok()?)
-                .for_each(|entry| lookups.want(&entry));
+        let session = self.reading()?;
+        let keys = extent.keys(&session);
+        if keys.is_empty() && extent != Extent::All {
+            return Ok(Report::default());
         }
+        if extent != Extent::Gone {
+            keys.iter().filter_map(|key| session.get(key).ok()?).for_each(|entry| lookups.want(&entry));
+        }
+        drop(session);
         lookups.look_up();
 
-        let session = self.ledger.session(Intent::Mend { for_real: !self.dry_run })?;
+        // Only a full recovery pays for reading the files anew, and only it goes on beside damage.
+        let session = match extent {
+            Extent::All => self.ledger.session(Intent::Mend { for_real: !self.dry_run })?,
+            _ => self.changing()?,
+        };
         let damage = session.damage()?;
         let done = if self.dry_run { Disposition::Open } else { Disposition::Mended };
         let sound = damage.is_empty();
@@ -39,13 +68,13 @@ impl Manager {
         if sound {
             pass.settle()?;
         }
-        for key in pass.session.store().keys() {
+        for key in extent.keys(&pass.session) {
             if let Err((path, error)) = pass.visit(&key) {
                 pass.report.add(path.as_ref(), Problem::Unchecked, Disposition::Failed, error);
             }
         }
         if sound {
-            pass.sweep();
+            pass.sweep(extent);
         }
 
         let Pass { session, mut report, later, .. } = pass;
@@ -54,11 +83,6 @@ impl Manager {
             self.finish_unlocked(id, entry, done, &mut report);
         }
         Ok(report)
-    }
-
-    /// Reports what [`recover`](Self::recover) would do, and changes nothing.
-    pub fn verify(&self) -> Result<Report> {
-        self.dry_run().recover()
     }
 
     /// The parts of recovery that talk to systemd or enter a container.
@@ -76,6 +100,36 @@ impl Manager {
         for shortfall in self.follow_with_nodes(id, &Versions { before: None, after: Some(Arc::clone(&entry)) }) {
             report.add(path, Problem::Nodes, Disposition::Failed, shortfall);
         }
+    }
+}
+
+/// Which entries a walk is about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Extent {
+    All,
+    Gone,
+    Appeared,
+}
+
+impl Extent {
+    fn keys(self, session: &Session<'_>) -> Vec<Key> {
+        let mut keys = session.store().keys();
+        keys.retain(|key| match (self, key) {
+            (Self::Gone, Key::Live { .. }) => {
+                session.store().path(key).is_some_and(|path| matches!(session.cgroup_of(key, &path), Ok(None)))
+            }
+            (Self::Appeared, Key::Persistent(path)) => !matches!(session.unmanaged_at(path), Ok(None)),
+            (extent, _) => extent == Self::All,
+        });
+        keys
+    }
+}
+
+impl Session<'_> {
+    /// The id of the cgroup at a path, if there is one and it has no entry.
+    fn unmanaged_at(&self, path: &CgroupPath) -> Result<Option<u64>> {
+        let id = self.ledger.hierarchy.at_path(path)?.map(|cgroup| cgroup.id);
+        Ok(id.filter(|&id| !self.store().contains(&self.key(id))))
     }
 }
 
@@ -127,7 +181,9 @@ impl Pass<'_> {
         let path = entry.path.clone();
         let visited = match key {
             Key::Live { .. } => self.visit_live(key, entry),
-            Key::Persistent(_) => self.visit_persistent(entry),
+            Key::Persistent(path) => {
+                self.session.unmanaged_at(path).and_then(|id| id.map_or(Ok(()), |id| self.align(id, entry, true)))
+            }
         };
         visited.map_err(|error| (Some(path), error))
     }
@@ -140,15 +196,6 @@ impl Pass<'_> {
             _ => self.gone.push((key.clone(), entry.path)),
         }
         Ok(())
-    }
-
-    fn visit_persistent(&mut self, entry: Entry) -> Result<()> {
-        match self.session.ledger.hierarchy.at_path(&entry.path)? {
-            Some(cgroup) if !self.session.store().contains(&self.session.key(cgroup.id)) => {
-                self.align(cgroup.id, entry, true)
-            }
-            _ => Ok(()),
-        }
     }
 
     /// Gives a cgroup the filter of its entry, which is `new` if it comes from a persistent policy.
@@ -208,13 +255,14 @@ impl Pass<'_> {
     }
 
     /// Prunes what is gone, and the pins that no entry accounts for.
-    fn sweep(&mut self) {
+    fn sweep(&mut self, extent: Extent) {
         let (keys, paths): (Vec<_>, Vec<_>) = std::mem::take(&mut self.gone).into_iter().unzip();
         let pruned = self.session.prune(&keys);
         let disposition = if pruned.is_ok() { self.done } else { Disposition::Failed };
         paths.iter().for_each(|path| self.report.add(Some(path), Problem::Gone, disposition, "the cgroup is gone"));
-        if let Err(error) =
-            pruned.and_then(|()| self.sweep_pins()).and_then(|()| self.session.forget_former_claimants())
+        if let Err(error) = pruned
+            .and_then(|()| if extent == Extent::All { self.sweep_pins() } else { Ok(()) })
+            .and_then(|()| self.session.forget_former_claimants())
         {
             self.report.add(None, Problem::Unchecked, Disposition::Failed, error);
         }

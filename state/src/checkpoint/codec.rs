@@ -72,8 +72,8 @@ pub(super) fn has_claims(entry: &Bytes) -> bool {
     !ClaimFields::decode(entry.clone()).is_ok_and(|fields| fields.claims.is_empty())
 }
 
-pub(super) fn has_path(entry: &Bytes, wanted: &CgroupPath) -> bool {
-    KeyFields::decode(entry.clone()).is_ok_and(|fields| fields.path == wanted.as_path().as_os_str().as_bytes())
+pub(super) fn decode_path(entry: &Bytes) -> Option<CgroupPath> {
+    KeyFields::decode(entry.clone()).ok().map(|fields| path(&fields.path))
 }
 
 pub(super) fn decode(entry: &Bytes) -> Result<Entry, Malformed> {

@@ -117,6 +117,11 @@ impl Store {
         Ok(self.entries.get(key).map(codec::decode).transpose()?)
     }
 
+    /// An entry's path, read without its rules.
+    pub fn path(&self, key: &Key) -> Option<CgroupPath> {
+        self.entries.get(key).and_then(codec::decode_path)
+    }
+
     /// The keys of the entries with claims, in order. No rules are decoded to find them.
     pub fn claimants(&self) -> Vec<Key> {
         self.keys_where(codec::has_claims)
@@ -124,7 +129,7 @@ impl Store {
 
     /// The keys of the entries with this path, in order.
     pub fn keys_at(&self, path: &CgroupPath) -> Vec<Key> {
-        self.keys_where(|entry| codec::has_path(entry, path))
+        self.keys_where(|entry| codec::decode_path(entry).as_ref() == Some(path))
     }
 
     /// The keys of all entries, in order.

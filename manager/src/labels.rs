@@ -1,0 +1,56 @@
+//! Puts names beside device numbers.
+
+use std::cell::OnceCell;
+
+use crate::names::Resolver;
+use crate::{Config, DeviceType, Node};
+
+pub(crate) struct Labels {
+    config: Config,
+    drivers: OnceCell<Vec<(DeviceType, u32, String)>>,
+}
+
+impl Labels {
+    pub(crate) fn new(config: &Config) -> Self {
+        Self { config: config.clone(), drivers: OnceCell::new() }
+    }
+
+    /// The path of a device, or else its driver as systemd spells it. It is empty where the host knows neither.
+    #[cfg(feature = "cli")]
+    pub(crate) fn of(&self, selector: impl Into<crate::Selector>) -> String {
+        let selector = selector.into();
+        let label = selector.node().and_then(|node| self.path(node)).or_else(|| self.driver(selector));
+        crate::Text(label.unwrap_or_default()).to_string()
+    }
+
+    /// The path that the host has the device at.
+    pub(crate) fn path(&self, node: Node) -> Option<String> {
+        let uevent = format!("sys/dev/{}/{}:{}/uevent", node.device_type().word(), node.major(), node.minor());
+        let named = std::fs::read_to_string(self.config.sysroot.join(uevent)).ok();
+        let named = named.and_then(|uevent| {
+            Some(format!("/dev/{}", uevent.lines().find_map(|line| line.strip_prefix("DEVNAME="))?))
+        });
+        // NVIDIA's nodes are not in sysfs, and are named after their driver and minor.
+        named.or_else(|| {
+            let resolver = Resolver::new(&self.config);
+            let drivers =
+                self.drivers().iter().filter(|driver| (driver.0, driver.1) == (node.device_type(), node.major()));
+            let mut guesses =
+                drivers.flat_map(|(.., name)| [format!("/dev/{name}"), format!("/dev/{name}{}", node.minor())]);
+            guesses.find(|path| resolver.node(path.as_ref()).is_ok_and(|found| found.0 == node))
+        })
+    }
+
+    #[cfg(feature = "cli")]
+    fn driver(&self, selector: crate::Selector) -> Option<String> {
+        let wanted = (selector.device_type()?, selector.major()?);
+        self.drivers()
+            .iter()
+            .find(|driver| (driver.0, driver.1) == wanted)
+            .map(|driver| format!("{}-{}", wanted.0.word(), driver.2))
+    }
+
+    fn drivers(&self) -> &[(DeviceType, u32, String)] {
+        self.drivers.get_or_init(|| Resolver::new(&self.config).drivers().map(<[_]>::to_vec).unwrap_or_default())
+    }
+}
