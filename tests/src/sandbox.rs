@@ -78,6 +78,12 @@ impl Sandbox {
         self.path("state")
     }
 
+    /// Puts a file in the store's folder, as restoring a backup would.
+    pub fn restore(&self, name: &str, contents: &[u8]) {
+        self.write(self.state_dir().join(name), contents);
+        fs::set_permissions(self.state_dir(), Permissions::from_mode(0o700)).unwrap();
+    }
+
     /// The pins' folder, which the first change makes.
     pub fn pins_dir(&self) -> PathBuf {
         self.path("bpffs/cgdev")

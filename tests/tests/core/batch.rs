@@ -1,0 +1,98 @@
+//! A batch is all or nothing, and takes access away everywhere before it gives any.
+
+use cgdev::{Change, Device, ErrorKind, Policy, Verdict};
+use cgdev_tests::{Attach, ForeignFilter, binary, has_program, require, sandbox};
+
+use crate::fault::{KILL, at_each_step};
+use crate::footprint::{Footprint, pinned};
+
+fn device(text: &str) -> [Device; 1] {
+    [text.parse().unwrap()]
+}
+
+/// Each cgroup both gains and loses, so no order of whole swaps is safe.
+fn two_cgroups_exchange_devices(calls: &[&'static str], effect: &'static str) {
+    require!(has_program("strace"), "strace");
+    let sandbox = sandbox!();
+    let (manager, jobs) = (sandbox.manager(), ["left", "right"].map(|name| sandbox.cgroup(name)));
+    let probes = jobs.each_ref().map(|job| sandbox.probe(job));
+    let holders = || ["c 60:0", "c 60:1"].map(|device| probes.each_ref().map(|probe| probe.allows(device)));
+    let (old, new) = ([[true, false], [false, true]], [[false, true], [true, false]]);
+    let [left, right] = jobs.each_ref().map(ToString::to_string);
+    let exchange = [
+        ["allow", &right, "c 60:0"],
+        ["allow", &left, "c 60:1"],
+        ["deny", &left, "c 60:0"],
+        ["deny", &right, "c 60:1"],
+    ];
+
+    at_each_step(calls, effect, |fault| {
+        let owning = |minor| Policy::new(Verdict::Deny).allow(format!("c 60:{minor}").parse().unwrap());
+        manager.batch([Change::set(&jobs[0], owning(0)), Change::set(&jobs[1], owning(1))]).unwrap();
+        let (output, reached) = fault.inflict(&sandbox, sandbox.command(binary("batch")).args(exchange.as_flattened()));
+        let interrupted = holders();
+        assert!(!interrupted.contains(&[true, true]), "a device is open to both after {fault:?}: {output}");
+
+        assert!(manager.recover().unwrap().is_clean(), "{fault:?}");
+        match output.code() {
+            0 => assert_eq!([interrupted, holders()], [new; 2], "{fault:?}: {output}"),
+            2 | 3 => assert_eq!([interrupted, holders()], [old; 2], "{fault:?}: {output}"),
+            _ => assert!([old, new].contains(&holders()), "half made after {fault:?}: {output}"),
+        }
+        reached
+    });
+}
+
+#[test]
+fn a_moving_device_is_never_open_to_both_cgroups_wherever_the_batch_is_killed() {
+    two_cgroups_exchange_devices(&["pwrite64", "fdatasync", "bpf"], KILL);
+}
+
+#[test]
+fn a_batch_that_fails_at_any_step_is_undone_in_every_cgroup() {
+    two_cgroups_exchange_devices(&["pwrite64", "fdatasync", "bpf"], "error=EIO");
+}
+
+#[test]
+fn a_batch_is_one_append_and_one_sync() {
+    require!(has_program("strace"), "strace");
+    let sandbox = sandbox!();
+    sandbox.manager().set(&sandbox.cgroup("earlier"), Policy::standard()).unwrap();
+    let denies =
+        (0..20).flat_map(|n| ["deny".into(), sandbox.cgroup(format!("job{n}")).to_string(), format!("c 60:{n}")]);
+    let batch = sandbox.command(binary("batch")).args(denies);
+    let trace = batch.under(["strace", "--trace=pwrite64,fdatasync,fsync"]).ok().stderr;
+    assert_eq!([trace.matches("pwrite64(").count(), trace.matches("sync(").count()], [1, 1], "{trace}");
+    assert_eq!(pinned(&sandbox).len(), 21);
+}
+
+#[test]
+fn one_bad_change_stops_the_whole_batch() {
+    let sandbox = sandbox!();
+    let (manager, job, barred) = (sandbox.manager(), sandbox.cgroup("job"), sandbox.cgroup("barred"));
+    ForeignFilter::denying(&[]).attach(&barred, Attach::Exclusive);
+    manager.set(&job, Policy::standard()).unwrap();
+    let before = Footprint::of(&sandbox);
+    for (bad, kind) in [
+        (Change::deny(&job, device("/dev/no-such-device")), ErrorKind::BadInput),
+        (Change::deny(&sandbox.root().join("absent"), device("c 60:2")), ErrorKind::BadInput),
+        (Change::deny(&barred, device("c 60:2")), ErrorKind::System),
+    ] {
+        assert_eq!(manager.batch([Change::allow(&job, device("c 60:1")), bad]).unwrap_err().kind(), kind);
+        assert_eq!(Footprint::of(&sandbox), before);
+    }
+}
+
+#[test]
+fn changes_to_one_cgroup_apply_in_order_and_only_their_sum_is_ever_in_force() {
+    let sandbox = sandbox!();
+    let (manager, job) = (sandbox.manager(), sandbox.cgroup("job"));
+    manager.set(&job, Policy::standard()).unwrap();
+    let probe = sandbox.probe(&job);
+    let [passing, kept] = probe.hammer(["c 60:1", "/dev/null"], || {
+        let (set, allow) = (Change::set(&job, Policy::standard()), Change::allow(&job, device("c 60:*")));
+        let outcomes = manager.batch([Change::remove(&job), set, allow, Change::deny(&job, device("c 60:1"))]);
+        assert_eq!(outcomes.unwrap().len(), 4);
+    });
+    assert_eq!((passing.permitted, kept.denied, probe.allows("c 60:2")), (0, 0, true));
+}

@@ -1,0 +1,28 @@
+//! Rules are enforced, checkpointed and recovered: through the command and the library, on the real kernel.
+
+// What the tests share.
+mod container;
+mod fault;
+mod footprint;
+mod model;
+
+mod ancestors;
+mod batch;
+mod concurrency;
+mod crash;
+mod damage;
+mod dry_run;
+mod examples;
+mod files;
+mod golden;
+mod host;
+mod input;
+mod library;
+mod names;
+mod output;
+mod persist;
+mod policy;
+mod random;
+mod recovery;
+mod run;
+mod targets;

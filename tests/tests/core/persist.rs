@@ -1,0 +1,74 @@
+//! A persistent policy is kept by path.
+
+use cgdev::Status;
+use cgdev_tests::{cgdev, sandbox};
+
+use crate::footprint::changes_nothing;
+
+#[test]
+fn it_waits_for_its_cgroup_and_then_for_recovery() {
+    let sandbox = sandbox!();
+    let job = sandbox.root().join("later/job");
+    changes_nothing(&sandbox, 2, cgdev!(sandbox, "set", job));
+    cgdev!(sandbox, "set", job, "--persist", "--allow", "c 60:1").ok();
+    cgdev!(sandbox, "allow", job, "c 60:2").ok();
+    cgdev!(sandbox, "show", job).ok().says("pending");
+    cgdev!(sandbox, "verify").ok();
+
+    job.create();
+    cgdev!(sandbox, "show", job).ok().says("pending");
+    cgdev!(sandbox, "verify").exits(1).says(job.path());
+    cgdev!(sandbox, "recover").ok();
+    cgdev!(sandbox, "show", job).ok().omits("pending");
+    assert_eq!(sandbox.probe(&job).verdicts(["c 60:1", "c 60:2", "c 60:3"]), [true, true, false]);
+}
+
+#[test]
+fn it_survives_a_reboot_with_its_edits_and_a_later_set() {
+    let sandbox = sandbox!();
+    let job = sandbox.cgroup("job");
+    cgdev!(sandbox, "set", job, "--persist", "--allow", "c 60:1").ok();
+    cgdev!(sandbox, "allow", job, "c 60:2", "--owner", "gpu").ok();
+    cgdev!(sandbox, "set", job, "--allow", "c 60:3").ok();
+
+    sandbox.reboot();
+    cgdev!(sandbox, "recover").ok();
+    job.create();
+    cgdev!(sandbox, "recover").ok();
+    assert_eq!(sandbox.probe(&job).verdicts(["c 60:1", "c 60:2", "c 60:3"]), [false, true, true]);
+    assert_eq!(
+        sandbox.manager().list().unwrap().iter().map(|state| state.status).collect::<Vec<_>>(),
+        [Status::Enforced]
+    );
+}
+
+#[test]
+fn an_edit_of_a_cgroup_made_again_starts_from_it_and_not_from_default_allow() {
+    let sandbox = sandbox!();
+    let job = sandbox.cgroup("job");
+    cgdev!(sandbox, "set", job, "--persist", "--allow", "c 60:*").ok();
+    job.remove();
+    job.create();
+    cgdev!(sandbox, "deny", job, "c 60:1").ok();
+    assert_eq!(sandbox.probe(&job).verdicts(["c 60:0", "c 60:1", "c 61:0"]), [true, false, false]);
+
+    cgdev!(sandbox, "recover").ok();
+    job.remove();
+    job.create();
+    cgdev!(sandbox, "recover").ok();
+    assert_eq!(sandbox.probe(&job).verdicts(["c 60:0", "c 60:1", "c 61:0"]), [true, false, false]);
+}
+
+#[test]
+fn remove_ends_it_whether_or_not_the_cgroup_exists() {
+    let sandbox = sandbox!();
+    let jobs = [sandbox.cgroup("live"), sandbox.root().join("absent")];
+    for job in &jobs {
+        cgdev!(sandbox, "set", job, "--persist").ok();
+        cgdev!(sandbox, "remove", job).ok();
+        job.remove();
+        job.create();
+    }
+    cgdev!(sandbox, "recover").ok();
+    assert!(sandbox.manager().list().unwrap().is_empty() && jobs.iter().all(|job| job.programs().is_empty()));
+}
