@@ -19,6 +19,9 @@ use crate::runtime::hand_over::Scope;
 use crate::runtime::unit::{Unit, UnitKind};
 use crate::{Access, CgroupPath, Error, Filter, OwnedRule, Policy, Result, Rule, Target, Tool, Verdict};
 
+/// The cgroup in a scope in which crun runs the container, and on which it puts its filter.
+const CRUN_CHILD: &str = "container";
+
 /// What [`Manager::adopt`] did.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -53,14 +56,14 @@ impl Manager {
 
     /// The scope, where crun runs the container in a child of it.
     pub(super) fn topmost(&self, cgroup: Cgroup) -> Result<Cgroup> {
-        let in_scope = Unit::owning(cgroup.path.as_path()).is_some_and(|unit| unit.cgroup != cgroup.path.as_path());
-        Ok(if in_scope { cgroup.parent()?.unwrap_or(cgroup) } else { cgroup })
+        let parent = if cgroup.path.as_path().ends_with(CRUN_CHILD) { cgroup.parent()? } else { None };
+        Ok(parent.filter(|parent| is_named_scope(parent) && !self.is_top(parent)).unwrap_or(cgroup))
     }
 
     pub(super) fn take_over(&self, cgroup: &Cgroup, word: Option<&Table>) -> Result<Adoption> {
         let unit = Unit::owning(cgroup.path.as_path());
         let is_scope = unit.as_ref().is_some_and(|unit| unit.name.kind() == UnitKind::Scope);
-        let child = if is_scope { cgroup.child("container")? } else { None };
+        let child = if is_named_scope(cgroup) { cgroup.child(CRUN_CHILD)? } else { None };
         let places: Vec<_> = [Some(cgroup), child.as_ref()].into_iter().flatten().collect();
         let mut adoption = Adoption {
             cgroup: cgroup.path.clone(),
@@ -185,6 +188,11 @@ impl Manager {
         entry.adoption = Some(cgdev_state::Adoption { unfinished: false, programs: Vec::new(), ..adopted });
         session.commit(&[Update::write(cgroup.id, entry)?], None)
     }
+}
+
+/// Whether some systemd, the host's or a nested one, may have made the cgroup for a container.
+fn is_named_scope(cgroup: &Cgroup) -> bool {
+    cgroup.path.as_path().extension().is_some_and(|kind| kind == "scope")
 }
 
 /// Makes the base allow only what it and `theirs` both do, and gives the denies that go beyond either.

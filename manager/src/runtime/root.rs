@@ -14,9 +14,6 @@ use rustix::io::Errno;
 
 use super::members::Members;
 
-/// How often to try `openat2`, which gives up on `..` whenever anything is renamed or mounted meanwhile.
-const RESOLVE_ATTEMPTS: usize = 16;
-
 /// Why there is no `/dev` to make nodes in.
 #[derive(Debug, thiserror::Error)]
 pub enum RootError {
@@ -73,27 +70,20 @@ impl ContainerDev {
         entered.retain(|process| still_inside.binary_search(&process.pid()).is_ok());
 
         let (oldest, others) = entered.split_first().ok_or_else(|| RootError::NoProcess(cgroup.to_owned()))?;
-        let dev = Self::open(oldest, Path::new("/"))?;
+        let dev = Self::open(oldest)?;
         let namespace = |process: &Process| Some(process.open_relative("ns/mnt").ok()?.metadata().ok()?.ino());
         // A runtime's `exec` passes through the cgroup with the host's `/dev`; that is no second container.
-        let is_another = |other| namespace(other) != namespace(oldest) && Self::open(other, Path::new("/")).is_ok();
+        let is_another = |other| namespace(other) != namespace(oldest) && Self::open(other).is_ok();
         if others.iter().any(is_another) {
             return Err(RootError::SeveralContainers(cgroup.to_owned()));
         }
         Ok(dev)
     }
 
-    /// The `/dev` of a container in its `createRuntime` hook, when its first process `pid` has made its mounts under
-    /// `rootfs`, an absolute path, but not yet moved there. The runtime has not reaped `pid`, so it cannot be reused.
-    pub(crate) fn before_pivot(pid: u32, rootfs: &Path) -> Result<Self, RootError> {
-        let pid = pid.cast_signed();
-        Self::open(&Process::new(pid).map_err(|source| RootError::Open { pid, source })?, rootfs)
-    }
-
-    fn open(process: &Process, rootfs: &Path) -> Result<Self, RootError> {
+    fn open(process: &Process) -> Result<Self, RootError> {
         let pid = process.pid();
         let failed = |source| RootError::Open { pid, source };
-        let folder = open_dev(process, rootfs).map_err(failed)?.ok_or(RootError::SharedDev(pid))?;
+        let folder = open_dev(process).map_err(failed)?.ok_or(RootError::SharedDev(pid))?;
         if !is_private_tmpfs(process, &folder).map_err(failed)? {
             return Err(RootError::SharedDev(pid));
         }
@@ -118,13 +108,10 @@ fn entry_processes(pids: &[i32]) -> Result<Vec<Process>, RootError> {
 }
 
 /// `None` if `dev` is missing or no real folder: a symlink could lead to a volume that the host shares.
-fn open_dev(process: &Process, rootfs: &Path) -> ProcResult<Option<OwnedFd>> {
+fn open_dev(process: &Process) -> ProcResult<Option<OwnedFd>> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let root: File = process.open_relative_flags("root", flags)?;
-    let in_root = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-    let mut attempts = (0..RESOLVE_ATTEMPTS).map(|_| sys::openat2(&root, rootfs, flags, Mode::empty(), in_root));
-    let rootfs = attempts.find(|attempt| !matches!(attempt, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN));
-    match sys::openat2(rootfs.map_err(io::Error::from)?, "dev", flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+    match sys::openat2(root, "dev", flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
         Ok(dev) => Ok(Some(dev)),
         Err(Errno::NOENT | Errno::LOOP | Errno::NOTDIR) => Ok(None),
         Err(error) => Err(io::Error::from(error).into()),

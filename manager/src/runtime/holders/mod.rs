@@ -7,6 +7,7 @@ mod inspect;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -16,6 +17,9 @@ use cgdev_state::{Access, Node, Text};
 
 pub(super) use self::inspect::{Inspection, numbered_entries};
 use super::members::Members;
+
+/// How often a scan of a cgroup looks for newcomers. Each round is quicker than the last, unless they keep coming.
+const MOST_ROUNDS: usize = 32;
 
 /// Why a scan could not be made at all.
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +53,7 @@ pub struct Holder {
 /// A process that may hold more than was seen.
 #[derive(Debug)]
 pub struct Uninspected {
-    /// The process; `None` stands for all that are outside our pid namespace.
+    /// The process; `None` stands for those that could not even be listed.
     pub pid: Option<u32>,
     /// What stood in the way.
     pub cause: io::Error,
@@ -71,15 +75,33 @@ pub(crate) fn everywhere(wanted: &dyn Fn(Node) -> bool) -> Result<Scan, ScanErro
 }
 
 /// Scans the processes with a thread in the cgroup whose folder is `cgroup`, or below it.
+///
+/// A holder can fork and exit between being listed and being looked at. So a scan that finds none goes on to the
+/// threads that have started meanwhile, until there are no more.
 pub(crate) fn within(cgroup: &Path, wanted: &dyn Fn(Node) -> bool) -> Result<Scan, ScanError> {
     let failed = |source| ScanError { path: cgroup.to_owned(), source };
-    let members = Members::of(cgroup).map_err(failed)?;
-    let mut scan = scan(members.processes().map_err(failed)?, wanted);
-    if members.hidden {
-        let cause = io::Error::other("outside this pid namespace; run cgdev in the host's");
-        scan.uninspected.push(Uninspected { pid: None, cause });
+    let (mut all, mut seen, mut hidden, mut settled) = (Scan::default(), BTreeSet::new(), false, false);
+    for _ in 0..MOST_ROUNDS {
+        let mut members = Members::of(cgroup).map_err(failed)?;
+        members.threads.retain(|&thread| seen.insert(thread));
+        hidden |= members.hidden;
+        let Scan { holders, uninspected } = scan(members.processes().map_err(failed)?, wanted);
+        all.holders = holders;
+        all.uninspected.extend(uninspected);
+        settled = members.threads.is_empty() || !all.holders.is_empty();
+        if settled {
+            break;
+        }
     }
-    Ok(scan)
+    all.uninspected.sort_by_key(|unseen| unseen.pid);
+    all.uninspected.dedup_by_key(|unseen| unseen.pid);
+    let blind_spots = [
+        (hidden, "outside this pid namespace; run cgdev in the host's"),
+        (!settled, "as fast as they start; freeze the cgroup and try again"),
+    ];
+    let causes = blind_spots.into_iter().filter_map(|(applies, why)| applies.then(|| io::Error::other(why)));
+    all.uninspected.extend(causes.map(|cause| Uninspected { pid: None, cause }));
+    Ok(all)
 }
 
 fn scan(pids: impl IntoIterator<Item = u32>, wanted: &dyn Fn(Node) -> bool) -> Scan {

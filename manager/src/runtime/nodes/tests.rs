@@ -138,21 +138,20 @@ fn a_mount_on_which_no_node_works_is_reported() {
 }
 
 #[test]
-fn before_the_pivot_a_node_goes_to_the_root_of_the_user_namespace() {
+fn a_node_goes_to_the_root_of_the_user_namespace() {
     let Some(scratch) = Scratch::new() else { return };
-    let rootfs = TempDir::new().unwrap();
-    let script = "mkdir $0/dev; mount -t tmpfs dev $0/dev; exec unshare --user sh -c 'echo ready; read _'";
-    let guest = scratch.start("job", Command::new("unshare").args(["--mount", "sh", "-ec", script]).arg(rootfs.path()));
-    let pid = guest.pid();
-    assert!(matches!(ContainerDev::before_pivot(pid, rootfs.path()), Err(RootError::NoRootUser(_))));
+    // The host's root mounts `/dev`, as no node works on a tmpfs that a user namespace mounted.
+    let script = "mount -t tmpfs dev /dev; exec unshare --user sh -c 'echo ready; read _'";
+    let guest = scratch.start("job", Command::new("unshare").args(["--mount", "sh", "-ec", script]));
+    let (pid, dev) = (guest.pid(), || ContainerDev::of_cgroup(&scratch.cgroup("job")));
+    assert!(matches!(dev(), Err(RootError::NoRootUser(_))));
     fs::write(format!("/proc/{pid}/uid_map"), "10 5 1\n0 100000 10").unwrap();
     fs::write(format!("/proc/{pid}/gid_map"), "0 200000 10").unwrap();
 
-    ContainerDev::before_pivot(pid, rootfs.path()).unwrap().create(Path::new("/dev/a/null"), null(), 0o600).unwrap();
+    dev().unwrap().create(Path::new("/dev/a/null"), null(), 0o600).unwrap();
 
     for path in ["dev/a", "dev/a/null"] {
-        let made = fs::metadata(format!("/proc/{pid}/root{}/{path}", rootfs.path().display())).unwrap();
+        let made = fs::metadata(format!("/proc/{pid}/root/{path}")).unwrap();
         assert_eq!((made.uid(), made.gid()), (100_000, 200_000));
     }
-    assert_eq!(count(rootfs.path().join("dev")), 0);
 }

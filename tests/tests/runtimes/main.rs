@@ -1,0 +1,17 @@
+//! Living beside other tools, with stand-ins for their filters, cgroups and containers. The real ones are in `vm`.
+
+mod adopt;
+mod adopt_crash;
+mod foreign;
+mod hook;
+mod nodes;
+mod revoke;
+mod targets;
+mod who_can;
+
+use cgdev_tests::Node;
+
+/// Devices with no driver.
+const A: Node = Node::char(60, 1);
+const B: Node = Node::char(60, 2);
+const C: Node = Node::char(60, 3);
