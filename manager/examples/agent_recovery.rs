@@ -1,4 +1,4 @@
-//! An agent is killed. Its filters stay in force, and its successor recovers and drops the owners that it does not know.
+//! An agent is killed. Its filters stay in force; its successor recovers, and drops the owners that it does not know.
 //!
 //! Harmless devices stand in for the hardware. Run it as root:
 //!

@@ -16,8 +16,8 @@ const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// All that a test may change. Dropping it kills the processes in its cgroups and removes everything.
 ///
-/// Its mounts are seen only by the thread that made it and by the threads and processes started from there. So its pins,
-/// and with them its filters, go even if the test is killed.
+/// Its mounts are seen only by the thread that made it and by the threads and processes started from there. So its
+/// pins, and with them its filters, go even if the test is killed.
 #[derive(Debug)]
 pub struct Sandbox {
     root: Cgroup,

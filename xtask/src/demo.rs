@@ -14,7 +14,7 @@ const SPARED: &str = "/dev/urandom";
 /// Builds the command and shows it at work. Fails unless the kernel did what is shown.
 pub fn run() -> Result<()> {
     let (sh, cargo) = (workspace::shell()?, workspace::cargo());
-    // These are the features that the tests build with, so they reuse all of this.
+    // With the whole workspace selected, dependencies get the features that the tests need, and are built once.
     cmd!(sh, "{cargo} build --workspace --bin cgdev").run()?;
     let cgdev = workspace::target_dir().join("debug/cgdev");
 

@@ -30,7 +30,7 @@ pub fn run(Args { filters }: Args) -> Result<()> {
     }
 
     // One selection for both steps, so that nothing is compiled twice. A test build leaves the examples runnable too.
-    let selection = ["--workspace"];
+    let selection = ["--workspace", "--features", "cgdev/daemon,cgdev-tests/daemon"];
     cmd!(sh, "{cargo} test {selection...} --no-run").run()?;
 
     let mut runner = Vec::new();

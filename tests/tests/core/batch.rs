@@ -3,7 +3,7 @@
 use cgdev::{Change, Device, ErrorKind, Policy, Verdict};
 use cgdev_tests::{Attach, ForeignFilter, binary, has_program, require, sandbox};
 
-use crate::fault::{KILL, at_each_step};
+use crate::fault::{Effect, at_each_step};
 use crate::footprint::{Footprint, pinned};
 
 fn device(text: &str) -> [Device; 1] {
@@ -11,7 +11,7 @@ fn device(text: &str) -> [Device; 1] {
 }
 
 /// Each cgroup both gains and loses, so no order of whole swaps is safe.
-fn two_cgroups_exchange_devices(calls: &[&'static str], effect: &'static str) {
+fn two_cgroups_exchange_devices(calls: &[&'static str], effect: Effect) {
     require!(has_program("strace"), "strace");
     let sandbox = sandbox!();
     let (manager, jobs) = (sandbox.manager(), ["left", "right"].map(|name| sandbox.cgroup(name)));
@@ -45,12 +45,17 @@ fn two_cgroups_exchange_devices(calls: &[&'static str], effect: &'static str) {
 
 #[test]
 fn a_moving_device_is_never_open_to_both_cgroups_wherever_the_batch_is_killed() {
-    two_cgroups_exchange_devices(&["pwrite64", "fdatasync", "bpf"], KILL);
+    two_cgroups_exchange_devices(&["pwrite64", "fdatasync", "bpf"], Effect::Kill);
 }
 
 #[test]
 fn a_batch_that_fails_at_any_step_is_undone_in_every_cgroup() {
-    two_cgroups_exchange_devices(&["pwrite64", "fdatasync", "bpf"], "error=EIO");
+    two_cgroups_exchange_devices(&["pwrite64", "fdatasync", "bpf"], Effect::Fail("EIO"));
+}
+
+#[test]
+fn a_batch_that_cannot_be_undone_either_says_so_and_is_finished_by_recovery() {
+    two_cgroups_exchange_devices(&["bpf"], Effect::KeepFailing("ENOMEM"));
 }
 
 #[test]

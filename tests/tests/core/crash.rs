@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use cgdev::{Policy, Verdict};
 use cgdev_tests::{Cgroup, Invocation, Sandbox, cgdev, has_program, require, sandbox};
 
-use crate::fault::{FILE_CALLS, Fault, KERNEL_CALLS, KILL, at_each_step};
+use crate::fault::{Effect, FILE_CALLS, Fault, KERNEL_CALLS, at_each_step};
 use crate::footprint::{Footprint, changes_nothing};
 
 const REQUESTS: [&str; 4] = ["c 60:0", "c 60:1", "c 60:2", "c 60:3"];
@@ -55,7 +55,7 @@ fn fill_journal(sandbox: &Sandbox, job: &Cgroup) {
 }
 
 impl Scenario {
-    fn survives(&self, calls: &[&[&'static str]], effect: &'static str) {
+    fn survives(&self, calls: &[&[&'static str]], effect: Effect) {
         require!(has_program("strace"), "strace");
         drop(sandbox!());
         at_each_step(&calls.concat(), effect, |fault| self.trial(&Sandbox::new().unwrap(), fault));
@@ -103,17 +103,17 @@ impl Scenario {
 
 #[test]
 fn the_first_change_of_all_survives_a_kill_at_each_step() {
-    FIRST_EVER.survives(&[FILE_CALLS, KERNEL_CALLS], KILL);
+    FIRST_EVER.survives(&[FILE_CALLS, KERNEL_CALLS], Effect::Kill);
 }
 
 #[test]
 fn an_update_survives_a_kill_at_each_step() {
-    UPDATE.survives(&[FILE_CALLS, KERNEL_CALLS], KILL);
+    UPDATE.survives(&[FILE_CALLS, KERNEL_CALLS], Effect::Kill);
 }
 
 #[test]
 fn a_removal_survives_a_kill_at_each_step() {
-    REMOVAL.survives(&[FILE_CALLS, KERNEL_CALLS], KILL);
+    REMOVAL.survives(&[FILE_CALLS, KERNEL_CALLS], Effect::Kill);
 }
 
 #[test]
@@ -130,27 +130,27 @@ fn the_change_that_fills_the_journal_compacts_it() {
 
 #[test]
 fn a_compaction_survives_a_kill_at_each_step() {
-    COMPACTION.survives(&[FILE_CALLS], KILL);
+    COMPACTION.survives(&[FILE_CALLS], Effect::Kill);
 }
 
 #[test]
 fn the_first_change_of_all_is_honest_about_a_failure_at_each_step() {
-    FIRST_EVER.survives(&[FILE_CALLS, KERNEL_CALLS], "error=ENOSPC");
+    FIRST_EVER.survives(&[FILE_CALLS, KERNEL_CALLS], Effect::Fail("ENOSPC"));
 }
 
 #[test]
 fn an_update_is_honest_about_a_failure_at_each_step() {
-    UPDATE.survives(&[FILE_CALLS, KERNEL_CALLS], "error=EIO");
+    UPDATE.survives(&[FILE_CALLS, KERNEL_CALLS], Effect::Fail("EIO"));
 }
 
 #[test]
 fn a_removal_is_honest_about_a_failure_at_each_step() {
-    REMOVAL.survives(&[FILE_CALLS, KERNEL_CALLS], "error=EIO");
+    REMOVAL.survives(&[FILE_CALLS, KERNEL_CALLS], Effect::Fail("EIO"));
 }
 
 #[test]
 fn a_compaction_is_honest_about_a_failure_at_each_step() {
-    COMPACTION.survives(&[FILE_CALLS], "error=ENOSPC");
+    COMPACTION.survives(&[FILE_CALLS], Effect::Fail("ENOSPC"));
 }
 
 #[test]
@@ -173,7 +173,7 @@ fn a_failed_sync_is_not_tried_again_and_stops_all_changes_until_recovery() {
     confine(&sandbox, &job);
     let running = sandbox.manager();
     let (output, _) =
-        Fault { call: "fdatasync", nth: 1, effect: "error=EIO" }.inflict(&sandbox, replace(&sandbox, &job));
+        Fault { call: "fdatasync", nth: 1, effect: Effect::Fail("EIO") }.inflict(&sandbox, replace(&sandbox, &job));
     output.exited(4).says("cgdev recover");
     assert_eq!(fs::read_to_string(sandbox.path("strace.log")).unwrap().matches("fdatasync(").count(), 1);
 
@@ -194,7 +194,7 @@ fn the_next_change_finishes_one_that_was_stored_and_never_put_in_force() {
     let job = sandbox.cgroup("job");
     confine(&sandbox, &job);
     let probe = sandbox.probe(&job);
-    Fault { call: "fdatasync", nth: 1, effect: KILL }.inflict(&sandbox, replace(&sandbox, &job)).0.exited(137);
+    Fault { call: "fdatasync", nth: 1, effect: Effect::Kill }.inflict(&sandbox, replace(&sandbox, &job)).0.exited(137);
     changes_nothing(&sandbox, 1, cgdev!(sandbox, "verify"));
     assert_eq!(probe.verdicts(REQUESTS), CONFINED);
 

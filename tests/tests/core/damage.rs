@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use cgdev::{Change, Owner, Policy, Verdict};
 use cgdev_tests::{Cgroup, Sandbox, cgdev, has_program, require, sandbox};
 
-use crate::fault::{FILE_CALLS, KILL, at_each_step};
+use crate::fault::{Effect, FILE_CALLS, at_each_step};
 use crate::footprint::{Footprint, changes_nothing};
 
 const REQUESTS: [&str; 4] = ["c 60:0", "c 60:1", "c 60:2", "c 61:0"];
@@ -164,7 +164,7 @@ fn denies_that_the_store_cannot_explain_become_edits_of_the_owner_repair() {
 fn a_repair_that_is_killed_at_any_step_can_be_run_again() {
     require!(has_program("strace"), "strace");
     drop(sandbox!());
-    at_each_step(FILE_CALLS, KILL, |fault| {
+    at_each_step(FILE_CALLS, Effect::Kill, |fault| {
         let sandbox = Sandbox::new().unwrap();
         let store = Store::new(&sandbox);
         store.write(store.flipped(store.versions[1].len() + 20));

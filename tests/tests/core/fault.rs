@@ -9,22 +9,40 @@ pub const FILE_CALLS: &[&str] = &["pwrite64", "write", "fdatasync", "fsync", "?r
 /// The other calls that change the store's folder, the pins or the kernel.
 pub const KERNEL_CALLS: &[&str] = &["bpf", "?mkdir", "mkdirat", "?unlink", "unlinkat", "ftruncate"];
 
-pub const KILL: &str = "signal=KILL";
+/// The calls that only look. A failure of one must not be taken for "there is nothing".
+pub const LOOKING_CALLS: &[&str] =
+    &["openat", "openat2", "open_by_handle_at", "statx", "statfs", "read", "pread64", "getdents64", "flock"];
+
+#[derive(Clone, Copy, Debug)]
+pub enum Effect {
+    /// The program dies just before the call.
+    Kill,
+    /// The call fails with this error.
+    Fail(&'static str),
+    /// It fails, and so does each later use of it, which may be the attempt to undo.
+    KeepFailing(&'static str),
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Fault {
     pub call: &'static str,
     /// Which use of the call, from 1.
     pub nth: u32,
-    /// [`KILL`], or an error such as `error=EIO`.
-    pub effect: &'static str,
+    pub effect: Effect,
 }
 
 impl Fault {
     /// Runs the command, and tells whether it got as far as the fault.
     pub fn inflict(self, sandbox: &Sandbox, command: Invocation) -> (Output, bool) {
         let (Self { call, nth, effect }, log) = (self, sandbox.path("strace.log"));
-        let (trace, inject) = (format!("--trace={call}"), format!("--inject={call}:{effect}:when={nth}"));
+        let effect = match effect {
+            Effect::Kill => format!("signal=KILL:when={nth}"),
+            Effect::Fail(errno) => format!("error={errno}:when={nth}"),
+            Effect::KeepFailing(errno) => format!("error={errno}:when={nth}+"),
+        };
+        let (trace, inject) = (format!("--trace={call}"), format!("--inject={call}:{effect}"));
+        // The loader would try each of the folders that cargo adds, and each try would count as a step.
+        let command = command.without_env("LD_LIBRARY_PATH");
         let output = command.under(["strace", "-o", log.to_str().unwrap(), &trace, &inject]).output();
         let log = fs::read_to_string(log).unwrap_or_default();
         assert!(log.contains("+++ "), "strace did not run {output}");
@@ -34,7 +52,7 @@ impl Fault {
 
 /// Tries a fault at each use of each of the calls. `trial` gives whether the fault was reached.
 #[track_caller]
-pub fn at_each_step(calls: &[&'static str], effect: &'static str, mut trial: impl FnMut(Fault) -> bool) {
+pub fn at_each_step(calls: &[&'static str], effect: Effect, mut trial: impl FnMut(Fault) -> bool) {
     let reached: usize =
         calls.iter().map(|call| (1..).take_while(|&nth| trial(Fault { call, nth, effect })).count()).sum();
     assert!(reached > 2, "only {reached} of {calls:?} were made");

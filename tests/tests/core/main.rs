@@ -8,6 +8,7 @@ mod model;
 
 mod ancestors;
 mod batch;
+mod blindness;
 mod concurrency;
 mod crash;
 mod damage;

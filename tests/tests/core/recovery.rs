@@ -6,7 +6,7 @@ use cgdev::Status;
 use cgdev_tests::{Attach, Cgroup, ForeignFilter, Sandbox, cgdev, eventually, has_program, require, sandbox};
 
 use crate::container::contained;
-use crate::fault::{KILL, at_each_step};
+use crate::fault::{Effect, at_each_step};
 use crate::footprint::{changes_nothing, pinned};
 
 fn confined(sandbox: &Sandbox, name: &str) -> Cgroup {
@@ -79,7 +79,7 @@ fn a_recovery_that_is_killed_at_any_step_attaches_nothing_twice() {
     require!(has_program("strace"), "strace");
     let sandbox = sandbox!();
     let jobs = ["first", "second"].map(|name| confined(&sandbox, name));
-    at_each_step(&["bpf"], KILL, |fault| {
+    at_each_step(&["bpf"], Effect::Kill, |fault| {
         fs::remove_dir_all(sandbox.pins_dir()).unwrap();
         let (_, reached) = fault.inflict(&sandbox, cgdev!(sandbox, "recover"));
         let report = sandbox.manager().recover().unwrap();

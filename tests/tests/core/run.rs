@@ -6,7 +6,7 @@ use std::os::unix::fs::chown;
 use cgdev_tests::{Cgroup, Invocation, Sandbox, binary, cgdev, eventually, has_program, require, sandbox};
 use nix::sys::signal::Signal;
 
-use crate::fault::{KILL, at_each_step};
+use crate::fault::{Effect, at_each_step};
 use crate::footprint::pinned;
 
 /// Shell code that waits for the file `$0`, and then has the probe `$1` try `/dev/zero`.
@@ -136,7 +136,7 @@ fn when_it_is_killed_the_command_stays_confined_and_recovery_tidies_up_after_it(
 fn whichever_step_it_is_killed_at_recovery_leaves_no_pin_or_record() {
     require!(has_program("strace"), "strace");
     let sandbox = sandbox!();
-    at_each_step(&["pwrite64", "fdatasync", "?rmdir", "?unlink", "unlinkat"], KILL, |fault| {
+    at_each_step(&["pwrite64", "fdatasync", "?rmdir", "?unlink", "unlinkat"], Effect::Kill, |fault| {
         let (output, reached) = fault.inflict(&sandbox, run(&sandbox, &["--", "true"]));
         assert!(sandbox.manager().recover().unwrap().is_clean(), "{fault:?}: {output}");
         assert!(pinned(&sandbox).is_empty() && sandbox.manager().list().unwrap().is_empty(), "{fault:?}: {output}");

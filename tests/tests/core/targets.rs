@@ -90,8 +90,8 @@ fn cgroup2_is_found_on_a_unified_and_on_a_hybrid_host() {
     let sandbox = sandbox!();
     let job = sandbox.cgroup("host/job");
     contained(cgdev!(sandbox, "deny", "/sys/fs/cgroup/job", "c 60:1"), &sandbox.cgroup("host")).ok();
-    let hybrid = r#"cd /sys/fs && umount --lazy cgroup && mount -t tmpfs none cgroup && mkdir -p cgroup/unified cgroup/cpu/job &&
-        mount -t cgroup2 none cgroup/unified && exec "$@""#;
+    let hybrid = r#"cd /sys/fs && umount --lazy cgroup && mount -t tmpfs none cgroup &&
+        mkdir -p cgroup/unified cgroup/cpu/job && mount -t cgroup2 none cgroup/unified && exec "$@""#;
     let deny = |target, device| {
         contained(cgdev!(sandbox, "deny", target, device).under(["sh", "-c", hybrid, "sh"]), &sandbox.cgroup("host"))
     };
