@@ -49,6 +49,10 @@ impl ClaimRequest {
         self.create_nodes = true;
         self
     }
+
+    pub(crate) fn as_stored(&self) -> Vec<String> {
+        self.requests.iter().map(ToString::to_string).collect()
+    }
 }
 
 /// A stored claim.

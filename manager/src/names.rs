@@ -10,7 +10,7 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
 use procfs::FromBufRead;
 use wildmatch::WildMatch;
 
-use crate::accelerator::{self, DeviceNode, Inventory};
+use crate::accelerator::{self, DeviceNode, Drivers, GenericResources, Inventory};
 use crate::config_file::ConfigFile;
 use crate::error::Lift;
 use crate::{
@@ -45,6 +45,9 @@ impl<'a> Resolver<'a> {
         };
         let optional = device.is_optional();
         let (name, resolution, referents) = match self.resolve(name, verdict) {
+            Ok((name, referents)) if referents.is_empty() => {
+                return Err(Error::invalid(format_args!("{} has no device node: claim it instead", Text(name))));
+            }
             Ok((name, referents)) => (name, Resolution::Resolved, referents),
             Err(Error::NoDevice(_)) if optional => (name.clone(), Resolution::Pending, Vec::new()),
             Err(error) => return Err(error),
@@ -81,6 +84,10 @@ impl<'a> Resolver<'a> {
                 let name: accelerator::Name = name.parse().map_err(Error::invalid)?;
                 let found = self.inventory()?.resolve(&name).lift()?;
                 let nodes = if verdict == Verdict::Allow { found.granted_nodes() } else { found.own_nodes() };
+                // Such a deny would take nothing away, and one that is stored keeps the numbers that it had.
+                if nodes.is_empty() && verdict == Verdict::Deny {
+                    return Err(Error::NoDevice(format!("{} has no device node of its own", found.name)));
+                }
                 return Ok((Name::Accelerator(found.name.to_string()), self.referents(&nodes, verdict)));
             }
             _ => return Err(Error::invalid(format_args!("{} is of an unknown form", Text(name)))),
@@ -170,10 +177,10 @@ impl<'a> Resolver<'a> {
 
 /// Looks at the host's accelerators, with the generic resources that the configuration file declares now.
 pub(crate) fn discover(config: &Config) -> Result<Inventory> {
-    let drivers = match ConfigFile::read(config)? {
-        Some(file) => config.drivers.clone().with_resources(file.resources()?),
-        None => config.drivers.clone(),
-    };
+    let declared = ConfigFile::read(config)?.map(|file| file.resources()).transpose()?;
+    // A file that declares none leaves an embedder's own in place.
+    let declared = declared.filter(|resources| *resources != GenericResources::default());
+    let drivers = declared.into_iter().fold(config.drivers.clone(), Drivers::with_resources);
     drivers.discover(&config.sysroot).map_err(Error::system)
 }
 

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use cgdev_state::Text;
-use serde::Serialize;
 
 use super::holding::Footprint;
 use super::request::model_matches;
@@ -12,15 +11,12 @@ use super::resolve::nearest;
 use super::{Accelerator, Allocation, Held, Holding, Inventory, Name, Request, ResolveError};
 
 /// Why one device, or some of a counted resource, is not free.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Obstacle {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Obstacle {
     /// The device's name, or the amount as `KIND:COUNT`.
-    pub subject: String,
+    pub(crate) subject: String,
     /// The rest of the sentence, such as `is held by job-7`.
-    pub reason: String,
-    /// The label of the holder in the way, if there is one.
-    pub holder: Option<String>,
+    pub(crate) reason: String,
 }
 
 impl fmt::Display for Obstacle {
@@ -31,8 +27,7 @@ impl fmt::Display for Obstacle {
 
 /// Why a claim cannot be served.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum AllocateError {
+pub(crate) enum AllocateError {
     /// A request names nothing that this host has.
     #[error(transparent)]
     Resolve(#[from] ResolveError),
@@ -71,7 +66,7 @@ impl Inventory {
     ///
     /// `unavailable` gives the reason to pass over a device that nobody holds, such as `quarantined: fan noise`. For a
     /// CDI or generic name it is also asked about each device behind the name.
-    pub fn allocate(
+    pub(crate) fn allocate(
         &self,
         requests: &[Request],
         held: &[Held],
@@ -215,7 +210,7 @@ impl<'a> Picker<'a, '_> {
                 // A total that has shrunk may be less than what is held.
                 free = free.saturating_sub(*amount);
                 let (subject, reason) = (format!("{kind}:{amount}"), format!("is held by {holder}"));
-                obstacles.push(Obstacle { subject, reason, holder: Some(holder.clone()) });
+                obstacles.push(Obstacle { subject, reason });
             }
         }
         if free < count {
@@ -240,13 +235,13 @@ impl<'a> Picker<'a, '_> {
     }
 
     fn obstacle(&self, device: &Accelerator, footprint: &Footprint) -> Option<Obstacle> {
-        let obstacle = |reason, holder| Obstacle { subject: device.name().to_string(), reason, holder };
+        let obstacle = |reason| Obstacle { subject: device.name().to_string(), reason };
         if let Some((Held { holding, holder }, _)) = self.held.iter().find(|(_, held)| held.overlaps(footprint)) {
             let reason = match holding {
                 Holding::Device { name, .. } if !device.is_named(name) => format!("is held by {holder} through {name}"),
                 _ => format!("is held by {holder}"),
             };
-            return Some(obstacle(reason, Some(holder.clone())));
+            return Some(obstacle(reason));
         }
         let behind = || device.same_as.iter().filter_map(|name| self.inventory.get(name));
         let reason = if overlapping(&self.picked, footprint).is_some() {
@@ -256,7 +251,7 @@ impl<'a> Picker<'a, '_> {
         } else {
             format!("is {}", [device].into_iter().chain(behind()).find_map(self.unavailable)?)
         };
-        Some(obstacle(reason, None))
+        Some(obstacle(reason))
     }
 }
 

@@ -8,20 +8,19 @@ use super::{Accelerator, DeviceNode, Holding, Inventory, Name, OciEdits, Source}
 
 /// The devices and amounts that go to one workload.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Allocation<'a> {
+pub(crate) struct Allocation<'a> {
     /// The devices, in the inventory's order.
-    pub accelerators: Vec<&'a Accelerator>,
+    pub(crate) accelerators: Vec<&'a Accelerator>,
     /// The counted resources, by kind.
-    pub amounts: BTreeMap<String, u64>,
+    pub(crate) amounts: BTreeMap<String, u64>,
     /// Recorded names that this look did not find.
-    pub missing: Vec<Name>,
+    pub(crate) missing: Vec<Name>,
     inventory: &'a Inventory,
 }
 
 impl Inventory {
     /// The allocation that `holdings` record. Pass those of all a cgroup's claims: its workload sees them together.
-    pub fn allocation_of<'h>(&self, holdings: impl IntoIterator<Item = &'h Holding>) -> Allocation<'_> {
+    pub(crate) fn allocation_of<'h>(&self, holdings: impl IntoIterator<Item = &'h Holding>) -> Allocation<'_> {
         let (mut devices, mut amounts, mut missing) = (Vec::new(), BTreeMap::<_, u64>::new(), Vec::new());
         for holding in holdings {
             match holding {
@@ -46,20 +45,20 @@ impl<'a> Allocation<'a> {
     }
 
     /// What to record for the claim.
-    pub fn holdings(&self) -> Vec<Holding> {
+    pub(crate) fn holdings(&self) -> Vec<Holding> {
         let amounts = self.amounts.iter().map(|(kind, &amount)| Holding::Amount { kind: kind.clone(), amount });
         self.accelerators.iter().map(|&device| device.into()).chain(amounts).collect()
     }
 
     /// Every node that the workload needs.
-    pub fn nodes(&self) -> Vec<DeviceNode> {
+    pub(crate) fn nodes(&self) -> Vec<DeviceNode> {
         distinct(self.accelerators.iter().flat_map(|device| device.granted_nodes()))
     }
 
     /// The workload's variables, for a cgroup that sees these devices and no others.
     ///
     /// A vendor that is present but was not asked for gets its "none" values, which override any inherited ones.
-    pub fn environment(&self) -> BTreeMap<String, String> {
+    pub(crate) fn environment(&self) -> BTreeMap<String, String> {
         let hardware: Vec<_> = self.accelerators.iter().flat_map(|device| self.inventory.hardware(device)).collect();
         let mut env = BTreeMap::new();
         for (position, driver) in self.inventory.drivers.iter().enumerate() {
@@ -88,7 +87,7 @@ impl<'a> Allocation<'a> {
     }
 
     /// The nodes and variables, as additions to a container's `config.json`.
-    pub fn oci_edits(&self) -> OciEdits {
+    pub(crate) fn oci_edits(&self) -> OciEdits {
         OciEdits::new(&self.nodes(), &self.environment())
     }
 }

@@ -129,6 +129,12 @@ impl Accelerator {
         Name::of(&self.kind, &self.id)
     }
 
+    /// The names that it may have been recorded under. A GPU goes by its address until it shows its UUID.
+    pub(crate) fn recorded_names(&self) -> impl Iterator<Item = Name> {
+        let address = self.pci_address.filter(|_| self.parent.is_none() && self.source == Source::Driver);
+        [self.name()].into_iter().chain(address.map(|address| Name::of(&self.kind, &address.to_string())))
+    }
+
     /// Every node that a workload needs in order to use it.
     pub fn granted_nodes(&self) -> impl Iterator<Item = &DeviceNode> {
         self.nodes.iter().chain(&self.parent_nodes).chain(&self.shared_nodes)

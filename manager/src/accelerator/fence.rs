@@ -12,12 +12,15 @@ const GENERAL_PURPOSE: [(&str, u32); 7] =
 
 /// Every accelerator on a host, as device numbers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Fence {
+pub(crate) struct Fence {
     /// The accelerators' majors, and their own and admin nodes under other majors.
-    pub denied: Vec<Selector>,
+    pub(crate) denied: Vec<Selector>,
     /// Nodes under those majors that keep the access they had: control nodes, and devices that are no accelerators.
-    pub spared: Vec<Node>,
+    pub(crate) spared: Vec<Node>,
+    /// The accelerators' own and admin nodes.
+    pub(crate) guarded: BTreeSet<Node>,
+    /// Whether something that is declared could not be read or found, so that nodes may be missing.
+    pub(crate) declared_in_part: bool,
 }
 
 impl Inventory {
@@ -25,7 +28,7 @@ impl Inventory {
     ///
     /// A driver's majors are fenced even if its discovery failed. Only nodes under other majors can be missed, and
     /// only where there are [`gaps`](Self::gaps).
-    pub fn fence(&self) -> Fence {
+    pub(crate) fn fence(&self) -> Fence {
         let general: HashSet<_> =
             GENERAL_PURPOSE.iter().flat_map(|&(name, fixed)| self.host.majors(name).chain([fixed])).collect();
         let names = self.drivers.iter().flat_map(|driver| driver.major_names());
@@ -50,6 +53,8 @@ impl Inventory {
             .filter(|node| under_majors(node) && !guarded.contains(node))
             .collect();
         let singles = guarded.iter().filter(|node| !under_majors(node)).map(|&node| Selector::from(node));
-        Fence { denied: majors.iter().copied().chain(singles).collect(), spared: spared.into_iter().collect() }
+        let denied = majors.iter().copied().chain(singles).collect();
+        let declared_in_part = self.spec_skipped || !self.unusable.is_empty();
+        Fence { denied, spared: spared.into_iter().collect(), guarded, declared_in_part }
     }
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use cgdev_state::Text;
-use serde::Deserialize;
 
 use super::name::parse_kind;
 use super::{Accelerator, DriverError, Inventory, Name, NameError, Source, overlap};
@@ -19,18 +18,10 @@ use super::{Accelerator, DriverError, Inventory, Name, NameError, Source, overla
 /// ```
 ///
 /// A name whose id is a discovered device's, as in `NVIDIA-GPU=GPU-1a2b…`, is another name for that device.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "Declared")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GenericResources {
     counted: BTreeMap<String, u64>,
     named: Vec<(Name, Vec<PathBuf>)>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Declared {
-    resources: Vec<String>,
-    nodes: BTreeMap<String, Vec<PathBuf>>,
 }
 
 /// What is wrong with a declaration of generic resources.
@@ -43,9 +34,15 @@ pub enum ResourceError {
     /// A kind, a name or a count is malformed.
     #[error(transparent)]
     Name(#[from] NameError),
+    /// A kind is spelled like a driver's or a CDI spec's.
+    #[error("the kind `{}` has a vendor, which only drivers and CDI specs give: leave it out", Text(.0))]
+    Vendor(String),
     /// A kind has a number and some other value.
     #[error("`{}` has a number among several values: give one count, or names that are not numbers", Text(.0))]
     Mixed(String),
+    /// A count has a decimal point, and would otherwise pass for a name.
+    #[error("the count in `{}` is not a whole number", Text(.0))]
+    Fraction(String),
     /// A name is declared twice.
     #[error("{0} is declared twice")]
     Repeated(Name),
@@ -58,14 +55,6 @@ pub enum ResourceError {
     /// A node's path is relative.
     #[error("the node `{}` needs an absolute path", Text(.0.display()))]
     RelativePath(PathBuf),
-}
-
-impl TryFrom<Declared> for GenericResources {
-    type Error = ResourceError;
-
-    fn try_from(declared: Declared) -> Result<Self, ResourceError> {
-        Self::new(&declared.resources, &declared.nodes)
-    }
 }
 
 impl GenericResources {
@@ -91,6 +80,9 @@ impl GenericResources {
         let parts = term.split_once('=').filter(|(_, value)| !value.contains('='));
         let (kind, value) = parts.ok_or_else(|| ResourceError::Term(term.to_owned()))?;
         let (kind, value) = (parse_kind(kind)?, value.trim());
+        if kind.contains('/') {
+            return Err(ResourceError::Vendor(kind));
+        }
         // A kind keeps the case of its first mention.
         let set = self.named.iter().map(|(name, _)| name.kind()).find(|set| set.eq_ignore_ascii_case(&kind));
         let digits = value.strip_prefix(['-', '+']).unwrap_or(value);
@@ -102,6 +94,10 @@ impl GenericResources {
             let refusal = if value.starts_with('-') { NameError::NegativeCount } else { NameError::HugeCount };
             self.counted.insert(kind, value.parse().map_err(|_| refusal(term.to_owned()))?);
             return Ok(());
+        }
+        if digits.split_once('.').is_some_and(|(whole, part)| [whole, part].iter().all(|it| it.parse::<u64>().is_ok()))
+        {
+            return Err(ResourceError::Fraction(term.to_owned()));
         }
         let name = Name::new(set.unwrap_or(&kind), value)?;
         if name.is_all() {
@@ -117,15 +113,22 @@ impl GenericResources {
     pub(super) fn add_to(&self, inventory: &mut Inventory) {
         inventory.counted.clone_from(&self.counted);
         for (name, paths) in &self.named {
-            if inventory.get(name).is_some() {
-                continue;
-            }
             match describe(inventory, name, paths) {
                 Ok(device) => inventory.accelerators.push(device),
                 Err(error @ DriverError::Read { .. }) => inventory.add_gap(vec![name.kind().to_owned()], &error),
                 Err(error) => inventory.unusable.push((name.clone(), error.to_string())),
             }
         }
+    }
+}
+
+impl Inventory {
+    /// Whether a stored name is a generic resource's that the configuration no longer declares.
+    pub(crate) fn is_withdrawn(&self, name: &Name) -> bool {
+        let present = self.accelerators.iter().map(Accelerator::name);
+        let mut known = present.chain(self.unusable.iter().map(|(declared, _)| declared.clone()));
+        let is_driver_kind = self.drivers.iter().flat_map(|driver| driver.kinds()).any(|kind| kind == name.kind());
+        !name.kind().contains('/') && !is_driver_kind && !known.any(|known| known.matches(name))
     }
 }
 
@@ -149,35 +152,35 @@ fn describe(inventory: &Inventory, name: &Name, paths: &[PathBuf]) -> Result<Acc
 mod tests {
     use super::*;
 
-    fn parse(text: &str) -> Result<GenericResources, String> {
-        toml::from_str(text).map_err(|error| error.to_string())
+    fn parse(lines: &[&str], nodes: &[(&str, &str)]) -> Result<GenericResources, ResourceError> {
+        GenericResources::new(lines, &nodes.iter().map(|&(name, path)| (name.into(), vec![path.into()])).collect())
     }
 
     #[test]
     fn spacing_case_and_blank_terms_read_as_the_clean_form() {
-        let clean = parse("resources = ['licence=4', 'dongle=a,dongle=b']\n[nodes]\n'dongle=a' = ['/dev/x']");
-        let saved =
-            parse("resources = [' licence = 4,', '', 'dongle=a, DONGLE=b']\r\n[nodes]\r\n'Dongle = A' = ['/dev/x']");
+        let clean = parse(&["licence=4", "dongle=a,dongle=b"], &[("dongle=a", "/dev/x")]);
+        let saved = parse(&[" licence = 4,", "", "dongle=a, DONGLE=b"], &[("Dongle = A", "/dev/x")]);
         assert_eq!(saved.unwrap(), clean.unwrap());
     }
 
     #[test]
     fn mistakes_name_their_cause() {
-        for (text, cause) in [
-            ("resources = ['licence=-1']", "negative"),
-            ("resources = ['licence=99999999999999999999']", "too large"),
-            ("resources = ['licence']", "not a resource"),
-            ("resources = ['a=b=c']", "not a resource"),
-            ("resources = ['gpu=0,gpu=1']", "among several"),
-            ("resources = ['gpu=a', 'gpu=1']", "among several"),
-            ("resources = ['gpu=a,gpu=A']", "twice"),
-            ("resources = ['gpu=all']", "every name"),
-            ("nodes = { 'gpu=a' = ['/dev/x'] }", "not a name in"),
-            ("resources = ['gpu=a']\nnodes = { 'gpu=a' = ['x'] }", "absolute"),
-            ("resource = []", "unknown field"),
+        for (result, cause) in [
+            (parse(&["licence=-1"], &[]), "negative"),
+            (parse(&["licence=99999999999999999999"], &[]), "too large"),
+            (parse(&["licence=1.5"], &[]), "whole number"),
+            (parse(&["licence"], &[]), "not a resource"),
+            (parse(&["a=b=c"], &[]), "not a resource"),
+            (parse(&["gpu=0,gpu=1"], &[]), "among several"),
+            (parse(&["gpu=a", "gpu=1"], &[]), "among several"),
+            (parse(&["gpu=a,gpu=A"], &[]), "twice"),
+            (parse(&["gpu=all"], &[]), "every name"),
+            (parse(&["example.com/key=a"], &[]), "has a vendor"),
+            (parse(&[], &[("gpu=a", "/dev/x")]), "not a name in"),
+            (parse(&["gpu=a"], &[("gpu=a", "x")]), "absolute"),
         ] {
-            let error = parse(text).unwrap_err();
-            assert!(error.contains(cause), "{text}: {error}");
+            let error = result.unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
         }
     }
 }

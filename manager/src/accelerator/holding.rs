@@ -6,7 +6,7 @@ use super::{Accelerator, Inventory, Name};
 
 /// One thing that a claim holds, as it is recorded.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Holding {
+pub(crate) enum Holding {
     /// A named device.
     Device {
         /// Its stable name.
@@ -27,11 +27,11 @@ pub enum Holding {
 
 /// A holding, and whose it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Held {
+pub(crate) struct Held {
     /// What is held.
-    pub holding: Holding,
+    pub(crate) holding: Holding,
     /// How messages refer to the holder.
-    pub holder: String,
+    pub(crate) holder: String,
 }
 
 impl From<&Accelerator> for Holding {
@@ -73,7 +73,7 @@ impl Footprint {
 
 impl Inventory {
     /// The holdings that keep `device` from being claimed: of itself under any name, of its parent, or of a slice.
-    pub fn holders<'h>(&self, device: &Accelerator, held: &'h [Held]) -> Vec<&'h Held> {
+    pub(crate) fn holders<'h>(&self, device: &Accelerator, held: &'h [Held]) -> Vec<&'h Held> {
         let footprint = self.footprint(device);
         held.iter().filter(|held| self.footprint_of(&held.holding).overlaps(&footprint)).collect()
     }
@@ -100,7 +100,7 @@ impl Inventory {
     }
 
     /// What a recorded name means now. A GPU claimed by address may have shown its UUID since.
-    pub(super) fn held_as(&self, name: &Name) -> Vec<&Accelerator> {
+    pub(crate) fn held_as(&self, name: &Name) -> Vec<&Accelerator> {
         if let Some(device) = self.get(name) {
             return vec![device];
         }

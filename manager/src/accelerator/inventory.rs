@@ -20,6 +20,8 @@ pub struct Inventory {
     pub(super) bystanders: Vec<Node>,
     /// Names that are declared but cannot be used, and why.
     pub(super) unusable: Vec<(Name, String)>,
+    /// Whether a CDI spec was skipped as malformed.
+    pub(super) spec_skipped: bool,
     pub(super) gaps: Vec<Gap>,
 }
 
@@ -59,6 +61,7 @@ impl Inventory {
             counted: BTreeMap::new(),
             bystanders: Vec::new(),
             unusable: Vec::new(),
+            spec_skipped: false,
             gaps: Vec::new(),
         }
     }
@@ -75,8 +78,13 @@ impl Inventory {
     }
 
     /// The totals of the generic resources that are only counted.
-    pub fn counted(&self) -> &BTreeMap<String, u64> {
+    pub(crate) fn counted(&self) -> &BTreeMap<String, u64> {
         &self.counted
+    }
+
+    /// The names that are declared but cannot be used, and why.
+    pub(crate) fn unusable(&self) -> &[(Name, String)] {
+        &self.unusable
     }
 
     /// What could not be looked at.
@@ -85,19 +93,19 @@ impl Inventory {
     }
 
     /// The accelerator with exactly this stable name. [`resolve`](Self::resolve) takes every other spelling.
-    pub fn get(&self, name: &Name) -> Option<&Accelerator> {
+    pub(crate) fn get(&self, name: &Name) -> Option<&Accelerator> {
         self.accelerators.iter().find(|device| device.is_named(name))
     }
 
     /// Reads a device's sensors. A slice has only its own readings, except where its driver keeps none but the card's.
-    pub fn stats(&self, device: &Accelerator) -> Result<Stats, DriverError> {
+    pub(crate) fn stats(&self, device: &Accelerator) -> Result<Stats, DriverError> {
         let (driver, device) = self.driver_of(device, "stats")?;
         let stats = driver.stats(&self.host, device)?;
         if stats == Stats::default() { Err(DriverError::unsupported(device, "stats")) } else { Ok(stats) }
     }
 
     /// Checks a device for faults. A check that is unsupported or fails makes it [`Health::Unknown`].
-    pub fn health(&self, device: &Accelerator) -> Health {
+    pub(crate) fn health(&self, device: &Accelerator) -> Health {
         let check =
             |device| self.driver_of(device, "health checks").and_then(|(driver, it)| driver.health(&self.host, it));
         let unknown = |error: DriverError| Health::Unknown(error.to_string());
@@ -106,7 +114,7 @@ impl Inventory {
     }
 
     /// Checks a device that an earlier look found, which may have vanished since.
-    pub fn health_of(&self, name: &Name) -> Health {
+    pub(crate) fn health_of(&self, name: &Name) -> Health {
         match self.resolve(name) {
             Ok(found) => Health::worst(found.accelerators.iter().map(|device| self.health(device)))
                 .unwrap_or_else(|| Health::Unknown(format!("{name} names no device"))),
@@ -116,7 +124,7 @@ impl Inventory {
     }
 
     /// Writes `image` to a device as its firmware. The caller makes sure that [`card`](Self::card) is unused.
-    pub fn update(
+    pub(crate) fn update(
         &self,
         device: &Accelerator,
         image: &[u8],
@@ -127,7 +135,7 @@ impl Inventory {
     }
 
     /// Everything on the same hardware as `device`: itself, its parent, its siblings, its slices and their other names.
-    pub fn card<'a>(&'a self, device: &'a Accelerator) -> Vec<&'a Accelerator> {
+    pub(crate) fn card<'a>(&'a self, device: &'a Accelerator) -> Vec<&'a Accelerator> {
         let top = |device: &Accelerator| device.parent.clone().unwrap_or_else(|| device.name());
         let tops: Vec<_> = self.hardware(device).map(top).collect();
         let addresses: Vec<_> = self.hardware(device).filter_map(|device| device.pci_address).collect();
@@ -139,8 +147,16 @@ impl Inventory {
         self.accelerators.iter().filter(|other| self.hardware(other).any(on_card)).collect()
     }
 
+    /// The name of the card that `device` is a slice of, or else its own. A virtual function is no slice.
+    pub(crate) fn whole_of(&self, device: &Accelerator) -> Name {
+        let is_card = |parent: &&Name| {
+            device.pci_address.is_some() && self.find(parent).iter().any(|it| it.pci_address == device.pci_address)
+        };
+        device.parent.as_ref().filter(is_card).cloned().unwrap_or_else(|| device.name())
+    }
+
     /// The drivers' devices behind a CDI or generic name; any other device stands for itself.
-    pub(super) fn hardware<'a>(&'a self, device: &'a Accelerator) -> impl Iterator<Item = &'a Accelerator> {
+    pub(crate) fn hardware<'a>(&'a self, device: &'a Accelerator) -> impl Iterator<Item = &'a Accelerator> {
         let itself = device.same_as.is_empty().then_some(device);
         itself.into_iter().chain(device.same_as.iter().filter_map(|name| self.get(name)))
     }

@@ -1,7 +1,7 @@
 //! Accelerators by name: what a host has, which nodes each needs, and who may have which.
 //!
-//! [`Drivers`] looks at a host and returns an [`Inventory`]. Every question is then put to the inventory: what a
-//! [`Name`] means, which devices serve a [`Request`], how a device is doing. Nothing here touches a cgroup.
+//! [`Drivers`] looks at a host and returns an [`Inventory`], which the [`Manager`](crate::Manager) asks what a [`Name`]
+//! means, which devices serve a [`Request`], and how a device is doing. Nothing here touches a cgroup.
 //!
 //! A new kind of device is a [`Driver`]. [`demo`] writes a host to try things on.
 
@@ -32,15 +32,15 @@ mod vendors;
 #[cfg(test)]
 mod tests;
 
-pub use allocate::{AllocateError, Obstacle};
-pub use allocation::Allocation;
+pub(crate) use allocate::AllocateError;
+pub(crate) use allocation::Allocation;
 pub use device::{Accelerator, DeviceNode, Source};
 pub use driver::{Discovery, Driver, DriverError};
-pub use fence::Fence;
+pub(crate) use fence::Fence;
 pub use firmware::{FirmwareError, Progress};
 pub use generic::{GenericResources, ResourceError};
 pub use health::Health;
-pub use holding::{Held, Holding};
+pub(crate) use holding::{Held, Holding};
 pub use host::Host;
 pub use inventory::{Gap, Inventory};
 pub use name::{Name, NameError};
@@ -48,5 +48,5 @@ pub use oci::{OciDevice, OciDeviceRule, OciEdits, OciLinux, OciProcess, OciResou
 pub use pci::PciAddress;
 pub use registry::Drivers;
 pub use request::Request;
-pub use resolve::{ResolveError, Resolved};
+pub(crate) use resolve::ResolveError;
 pub use stats::Stats;

@@ -12,30 +12,28 @@ const MAX_SUGGESTIONS: usize = 4;
 
 /// What a name means on this host.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Resolved<'a> {
+pub(crate) struct Resolved<'a> {
     /// The name to store. An index or an alias has become a stable id; `all` and PCI addresses stay.
-    pub name: Name,
+    pub(crate) name: Name,
     /// The devices, at least one.
-    pub accelerators: Vec<&'a Accelerator>,
+    pub(crate) accelerators: Vec<&'a Accelerator>,
 }
 
 impl Resolved<'_> {
     /// What an allow grants: the devices' own nodes, those they need of their parents, and the control nodes.
-    pub fn granted_nodes(&self) -> Vec<DeviceNode> {
+    pub(crate) fn granted_nodes(&self) -> Vec<DeviceNode> {
         distinct(self.accelerators.iter().flat_map(|device| device.granted_nodes()))
     }
 
     /// What a deny takes: the devices' own nodes, and none that a neighbour needs.
-    pub fn own_nodes(&self) -> Vec<DeviceNode> {
+    pub(crate) fn own_nodes(&self) -> Vec<DeviceNode> {
         distinct(self.accelerators.iter().flat_map(|device| &device.nodes))
     }
 }
 
 /// Why a name means nothing here.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ResolveError {
+pub(crate) enum ResolveError {
     /// The host has no device of the kind.
     #[error("this host has no accelerator of kind `{}`{}", Text(.kind), suggest(.near))]
     UnknownKind {
@@ -96,7 +94,7 @@ pub enum ResolveError {
 
 impl ResolveError {
     /// Whether a full look found no such device. It may appear later, when its driver loads.
-    pub fn is_absent(&self) -> bool {
+    pub(crate) fn is_absent(&self) -> bool {
         matches!(
             self,
             Self::UnknownKind { .. } | Self::UnknownId { .. } | Self::UnknownModel { .. } | Self::Unusable { .. }
@@ -106,7 +104,7 @@ impl ResolveError {
 
 impl Inventory {
     /// Finds what `name` means: a stable id, an alias, a PCI address, an index, or `all`. Case is ignored.
-    pub fn resolve(&self, name: &Name) -> Result<Resolved<'_>, ResolveError> {
+    pub(crate) fn resolve(&self, name: &Name) -> Result<Resolved<'_>, ResolveError> {
         let found = if name.is_all() { self.find_all(name) } else { self.find(name) };
         // A device that discovery missed would be left out of a set, or shift an index. An id stays what it is.
         let by_id = matches!(found[..], [only] if only.id.eq_ignore_ascii_case(name.id()));

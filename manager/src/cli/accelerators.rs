@@ -56,6 +56,11 @@ pub(super) struct DemoHostArgs {
     layout: Layout,
 }
 
+/// The cells KIND, INDEX and ID.
+fn identity(name: &Name, index: Option<u32>) -> String {
+    format!("{}\t{}\t{}", Text(name.kind()), cell(index), Text(name.id()))
+}
+
 fn status(condition: &Condition) -> &'static str {
     if condition.quarantine.is_some() { "quarantined" } else { condition.health.status() }
 }
@@ -78,11 +83,11 @@ pub(super) fn devices(context: &Context) -> Result<Exit> {
             for (indent, DeviceState { accelerator: it, condition }) in
                 [("", top)].into_iter().chain(slices.map(|slice| ("  ", slice)))
             {
-                let (kind, id, model) = (Text(&it.kind), Text(&it.id), cell(it.profile.as_ref().or(it.model.as_ref())));
+                let (identity, model) =
+                    (identity(&condition.name, it.index), cell(it.profile.as_ref().or(it.model.as_ref())));
                 let holder = if it.partitioned { "(in slices)".to_owned() } else { holders(condition) };
                 page.line(format_args!(
-                    "{indent}{kind}\t{}\t{id}\t{model}\t{}\t{}\t{holder}",
-                    cell(it.index),
+                    "{indent}{identity}\t{model}\t{}\t{}\t{holder}",
                     cell(it.numa_node),
                     status(condition)
                 ));
@@ -94,6 +99,9 @@ pub(super) fn devices(context: &Context) -> Result<Exit> {
             page.line(format_args!("{}\t-\t-\t-\t-\t-\t{} of {} free", Text(kind), supply.free, supply.total));
         }
     });
+    for (name, why) in &found.unusable {
+        context.out.warn(format_args!("{name} is declared but cannot be used: {}", Text(why)));
+    }
     // Discovery has warned of each gap. A broken CDI file, whose kind is unknown, spoils only itself.
     Ok(found.gaps.iter().any(|gap| !gap.kinds.is_empty()).then_some(ErrorKind::Unknown))
 }
@@ -104,7 +112,7 @@ pub(super) fn stats(context: &Context, args: &StatsArgs) -> Result<Exit> {
         page.line(if all.is_empty() {
             "no accelerator was found"
         } else {
-            "DEVICE\tINDEX\tTEMP\tPOWER\tVOLTAGE\tMEMORY\tUSE\tCORRECTED\tUNCORRECTED"
+            "KIND\tINDEX\tID\tTEMP\tPOWER\tVOLTAGE\tMEMORY\tUSE\tCORRECTED\tUNCORRECTED"
         });
         for device in &all {
             let it: &Stats = &device.stats;
@@ -114,8 +122,7 @@ pub(super) fn stats(context: &Context, args: &StatsArgs) -> Result<Exit> {
                 .memory_total_bytes
                 .map(|total| format!("{} of {}", cell(it.memory_used_bytes.map(HumanBytes)), HumanBytes(total)));
             let cells = [
-                device.name.to_string(),
-                cell(device.index),
+                identity(&device.name, device.index),
                 measure(it.temperature_celsius, 0, "°C"),
                 measure(it.power_watts, 1, "W"),
                 measure(it.voltage_volts, 3, "V"),
@@ -153,22 +160,25 @@ pub(super) fn health(context: &Context, args: &HealthArgs) -> Result<Exit> {
         page.line(if conditions.is_empty() {
             "no accelerator is there to check"
         } else {
-            "DEVICE\tHEALTH\tCLAIMS\tREASON"
+            "KIND\tINDEX\tID\tHEALTH\tCLAIMS\tREASON"
         });
         for condition in &conditions {
             let reason = condition.quarantine.as_deref().or(condition.health.reason());
             page.line(format_args!(
                 "{}\t{}\t{}\t{}",
-                condition.name,
+                identity(&condition.name, condition.index),
                 status(condition),
                 holders(condition),
                 cell(reason)
             ));
         }
     });
-    let asked = args.quarantine.is_none() && args.lift.is_none();
-
-    Ok((asked && !conditions.iter().all(Condition::is_usable)).then_some(ErrorKind::No))
+    let fails = |condition: &Condition| match (&args.quarantine, &args.lift) {
+        (Some(_), _) => false,
+        (_, Some(_)) => condition.quarantine.is_some(),
+        _ => !condition.is_usable(),
+    };
+    Ok(conditions.iter().any(fails).then_some(ErrorKind::No))
 }
 
 pub(super) fn firmware(context: &Context, args: &FirmwareArgs) -> Result<Exit> {

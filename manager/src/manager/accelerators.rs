@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::Manager;
 use super::health::{Condition, Standing};
@@ -18,6 +18,8 @@ pub struct Devices {
     pub devices: Vec<DeviceState>,
     /// How many there are of each kind, counted resources included.
     pub kinds: BTreeMap<String, Supply>,
+    /// The CDI and generic names that cannot be used, and why.
+    pub unusable: BTreeMap<accelerator::Name, String>,
     /// What discovery could not look at.
     pub gaps: Vec<Gap>,
 }
@@ -30,8 +32,13 @@ pub struct DeviceState {
     #[serde(flatten)]
     pub accelerator: Accelerator,
     /// Its health and its holders.
-    #[serde(flatten)]
+    #[serde(flatten, serialize_with = "without_index")]
     pub condition: Condition,
+}
+
+/// The accelerator beside it has the index already, and an object must not repeat a key.
+fn without_index<S: Serializer>(condition: &Condition, serializer: S) -> Result<S::Ok, S::Error> {
+    Condition { index: None, ..condition.clone() }.serialize(serializer)
 }
 
 /// What a scheduler needs to know of one kind. A card that is handed out only in slices does not count.
@@ -100,7 +107,8 @@ impl Manager {
             let free = amounts.fold(total, |free, (_, &amount)| free.saturating_sub(amount));
             kinds.insert(kind.clone(), Supply { total, free, unhealthy: 0 });
         }
-        Ok(Devices { devices, kinds, gaps: inventory.gaps().to_vec() })
+        let unusable = inventory.unusable().iter().cloned().collect();
+        Ok(Devices { devices, kinds, unusable, gaps: inventory.gaps().to_vec() })
     }
 
     /// The sensors of the named accelerators, or of all. They are never checkpointed.

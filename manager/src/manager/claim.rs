@@ -1,19 +1,22 @@
 //! Gives a cgroup accelerators to the exclusion of every other claim.
 
-use cgdev_state::{Named, Subject};
+use cgdev_state::{Claim as Stored, Entry, Host, Named, Subject};
 
 use super::Manager;
 use super::blockers::Scope;
-use super::health::quarantining;
+use super::health::note_faults;
 use super::picker::{Examination, Examinations, Picker};
-use super::refresh::renewed_fence;
-use crate::accelerator::Accelerator;
+use super::refresh::{renew_holdings, renewed_fence};
+use super::release::holdings;
+use crate::accelerator::{Accelerator, Allocation, Inventory};
 use crate::cgroup::Cgroup;
 use crate::claim::{held, holding};
 use crate::ledger::Update;
 use crate::names::{Resolver, making_nodes};
 use crate::outcome::Versions;
-use crate::{Access, Claim, ClaimRequest, Error, Grant, Holders, Name, Resolution, Result, Rule, Shortfall, Verdict};
+use crate::{
+    Access, Claim, ClaimRequest, Error, Grant, Holders, Name, Owner, Resolution, Result, Rule, Shortfall, Verdict,
+};
 
 enum Attempt<'a> {
     Granted(Box<Grant>, Versions),
@@ -30,6 +33,9 @@ impl Manager {
         if request.requests.is_empty() {
             return Err(Error::invalid("nothing was requested; `gpu:0` claims no device"));
         }
+        if request.claimant == Owner::repair() {
+            return Err(Error::invalid("the owner `repair` is kept for what `checkpoint repair` reserves"));
+        }
         let cgroup = self.changeable(&request.target)?.live()?;
         if request.create_nodes {
             super::nodes::check_possible(&cgroup, &[])?;
@@ -42,9 +48,8 @@ impl Manager {
                 Attempt::Granted(grant, versions) => break (grant, versions),
                 Attempt::Unexamined(devices) => {
                     for (device, former) in devices {
-                        let examination =
-                            Examination { health: inventory.health(device), busy: self.busy(device, &former)?, former };
-                        examined.insert(device.name(), examination);
+                        let (health, busy) = (inventory.health(device), self.busy(device, &former)?);
+                        examined.insert(device.name(), Examination { device, health, former, busy });
                     }
                 }
             }
@@ -66,43 +71,29 @@ impl Manager {
         Ok(None)
     }
 
+    /// Makes or repeats the claim under the lock, unless it picks a device that has yet to be examined.
     fn attempt<'a>(
         &self,
         cgroup: &Cgroup,
         request: &ClaimRequest,
         resolver: &'a Resolver<'_>,
-        examined: &Examinations,
+        examined: &Examinations<'_>,
     ) -> Result<Attempt<'a>> {
         let inventory = resolver.inventory()?;
         let mut session = self.changing()?;
         let claimants = session.claimants()?;
-        let mut entry = session.starting_entry(cgroup.id, &cgroup.path)?;
-        if entry.rules.audit {
-            return Err(Error::invalid(format_args!(
-                "{} only audits, so a claim would keep nothing from it",
-                cgroup.path
-            )));
+        let stored = session.starting_entry(cgroup.id, &cgroup.path)?;
+        if stored.rules.audit {
+            let path = &cgroup.path;
+            return Err(Error::invalid(format_args!("{path} only audits, so a claim would keep nothing from it")));
         }
-        let (count, mut host) = (entry.rules.rule_count(), session.store().host().clone());
-        let mut claims =
-            claimants.iter().flat_map(|(id, entry)| entry.claims.iter().map(move |claim| (*id, &entry.path, claim)));
-        let requests: Vec<_> = request.requests.iter().map(ToString::to_string).collect();
-        let earlier = claims.find(|(.., claim)| Some(&claim.id) == request.id.as_ref());
-        let claim = match earlier {
-            Some((id, _, claim)) if id == cgroup.id && claim.requests == requests => claim.clone(),
-            Some((_, path, claim)) => {
-                let asked = claim.requests.join(" ");
-                return Err(Error::invalid(format_args!(
-                    "claim {} exists already, of {asked} in {path}; use another id",
-                    claim.id
-                )));
-            }
+        let (mut entry, mut host) = (stored.clone(), session.store().host().clone());
+        let earlier = earlier_claim(&claimants, cgroup, request)?;
+        let mut claim = match earlier {
+            Some(claim) => claim.clone(),
             None => {
-                let mut quarantined = false;
-                for (name, examination) in examined {
-                    quarantined |= quarantining(&mut host, session.boot(), name, &examination.health);
-                }
-                if quarantined {
+                let found = examined.values().map(|examination| (examination.device, &examination.health));
+                if note_faults(&mut host, session.boot(), inventory, found) {
                     session.commit(&[], Some(host.clone()))?;
                 }
                 let picker = Picker::new(&session, cgroup, &entry, &host, examined);
@@ -111,49 +102,29 @@ impl Manager {
                 if !pending.is_empty() {
                     return Ok(Attempt::Unexamined(pending));
                 }
-                let random = || uuid::Uuid::new_v4().simple().to_string()[..12].parse();
-                let id = request.id.clone().map_or_else(random, Ok)?;
-                let held = allocation.holdings().iter().map(held).collect();
-                let claim = cgdev_state::Claim { id, claimant: request.claimant.clone(), requests, held };
-                let rules = allocation
-                    .accelerators
-                    .iter()
-                    .map(|device| making_nodes(rule_for(device, resolver), request.create_nodes));
-                entry.rules.edit(&claim.owner(), rules);
-                entry.rules.fence = Some(renewed_fence(entry.rules.fence.as_ref(), inventory, resolver));
-                entry.rules.check_growth(count)?;
-                entry.claims.push(claim.clone());
-                // Whoever held these before has been seen to have let go.
-                let taken = |node: &_| claim.held.iter().any(|held| held.nodes.contains(node));
-                host.released.iter_mut().for_each(|released| released.nodes.retain(|node| !taken(node)));
-                host.released.retain(|released| !released.nodes.is_empty());
-                claim
+                new_claim(request, &allocation, &mut host)?
             }
         };
+        renew_holdings(&mut claim, inventory);
+        let own = allocation_of(inventory, [&claim])?;
+        if earlier.is_some() {
+            check_undisputed(&claim, &own, &claimants, inventory)?;
+        }
+        enter(&mut entry, &claim, request.create_nodes, resolver)?;
 
-        let holdings = |claims: &[cgdev_state::Claim]| {
-            claims.iter().flat_map(|claim| &claim.held).map(holding).collect::<Result<Vec<_>>>()
-        };
-        let (own, all) = (
-            inventory.allocation_of(&holdings(std::slice::from_ref(&claim))?),
-            inventory.allocation_of(&holdings(&entry.claims)?),
-        );
-        let opens = entry.rules.edits.get(&claim.owner()).into_iter().flatten();
-        let opens: Vec<_> = opens
-            .map(|rule| Subject::of(rule).clone().into_rule(Verdict::Allow, rule.access() - Access::MKNOD))
-            .collect();
-        let update = Update { stored: earlier.is_some(), ..Update::write(cgroup.id, entry)? };
+        let (all, opens) = (allocation_of(inventory, &entry.claims)?, opens(&entry, &claim));
+        let update = Update { stored: entry == stored, ..Update::write(cgroup.id, entry)? };
         let mut shortfalls = self.blockers(&session, &update, &opens, Scope::Edits)?;
         if let Some(blocked) = shortfalls.iter().find(|shortfall| shortfall.is_certain()) {
             return Err(Error::Unavailable(blocked.to_string()));
         }
-        shortfalls.extend(own.missing.iter().map(|name| Shortfall::unfinished(format_args!("{name} has vanished"))));
+        let gone = |name| Shortfall::unfinished(format_args!("{name} has vanished, or is no longer declared"));
+        shortfalls.extend(own.missing.iter().map(gone));
         session.commit(std::slice::from_ref(&update), Some(host))?;
 
-        let (claim, repeated) = (Claim::of(&claim, &cgroup.path), earlier.is_some());
         let grant = Grant {
-            claim,
-            repeated,
+            claim: Claim::of(&claim, &cgroup.path),
+            repeated: earlier.is_some(),
             nodes: own.nodes(),
             environment: all.environment(),
             oci: all.oci_edits(),
@@ -163,9 +134,91 @@ impl Manager {
     }
 }
 
-fn rule_for(device: &Accelerator, resolver: &Resolver<'_>) -> Rule {
+/// The claim that the request repeats. Any other use of its id is an error.
+fn earlier_claim<'c>(
+    claimants: &'c [(u64, Entry)],
+    cgroup: &Cgroup,
+    request: &ClaimRequest,
+) -> Result<Option<&'c Stored>> {
+    let mut claims = claimants.iter().flat_map(|(id, entry)| entry.claims.iter().map(move |it| (*id, &entry.path, it)));
+    match claims.find(|(.., claim)| Some(&claim.id) == request.id.as_ref()) {
+        None => Ok(None),
+        Some((id, _, claim)) if id == cgroup.id && claim.requests == request.as_stored() => Ok(Some(claim)),
+        Some((_, path, Stored { id, requests, .. })) => Err(Error::invalid(format_args!(
+            "claim {id} exists already, of {} in {path}; use another id",
+            requests.join(" ")
+        ))),
+    }
+}
+
+fn new_claim(request: &ClaimRequest, allocation: &Allocation<'_>, host: &mut Host) -> Result<Stored> {
+    let random = || uuid::Uuid::new_v4().simple().to_string()[..12].parse();
+    let id = request.id.clone().map_or_else(random, Ok)?;
+    let held: Vec<_> = allocation.holdings().iter().map(held).collect();
+    // Whoever held these before has been seen to have let go.
+    let taken = |node: &_| held.iter().any(|held| held.nodes.contains(node));
+    host.released.iter_mut().for_each(|released| released.nodes.retain(|node| !taken(node)));
+    host.released.retain(|released| !released.nodes.is_empty());
+    Ok(Stored { id, claimant: request.claimant.clone(), requests: request.as_stored(), held })
+}
+
+/// After a driver has shuffled its minors, another claim's filter may still grant this one's new numbers.
+fn check_undisputed(
+    claim: &Stored,
+    own: &Allocation<'_>,
+    claimants: &[(u64, Entry)],
+    inventory: &Inventory,
+) -> Result<()> {
+    let held = holdings(claimants, |other| other.id != claim.id)?;
+    match own.accelerators.iter().find_map(|device| Some((device.name(), *inventory.holders(device, &held).first()?))) {
+        None => Ok(()),
+        Some((name, other)) => Err(Error::Unavailable(format!(
+            "{name} now has numbers that {} holds; `cgdev recover` renews every claim",
+            other.holder
+        ))),
+    }
+}
+
+/// Gives the entry the claim, its edits and the fence. A claim that is there already gets today's numbers.
+fn enter(entry: &mut Entry, claim: &Stored, create_nodes: bool, resolver: &Resolver<'_>) -> Result<()> {
+    let (inventory, count) = (resolver.inventory()?, entry.rules.rule_count());
+    let mut rules = entry.rules.edits.remove(&claim.owner()).unwrap_or_default();
+    let create_nodes =
+        create_nodes || rules.iter().any(|rule| Subject::of(rule).named().is_some_and(|it| it.create_nodes));
+    for held in claim.held.iter().filter(|held| held.amount.is_none()) {
+        let name = Name::Accelerator(held.name.clone());
+        let [device] = inventory.held_as(&held.name.parse().map_err(Error::system)?)[..] else { continue };
+        let rule = making_nodes(rule_for(name.clone(), device, resolver), create_nodes);
+        match rules.iter_mut().find(|earlier| earlier.name() == Some(&name)) {
+            Some(earlier) => *earlier = rule,
+            None => rules.push(rule),
+        }
+    }
+    entry.rules.edit(&claim.owner(), rules);
+    entry.rules.fence = Some(renewed_fence(entry.rules.fence.as_ref(), inventory, resolver));
+    match entry.claims.iter_mut().find(|earlier| earlier.id == claim.id) {
+        Some(earlier) => earlier.clone_from(claim),
+        None => entry.claims.push(claim.clone()),
+    }
+    Ok(entry.rules.check_growth(count)?)
+}
+
+fn rule_for(name: Name, device: &Accelerator, resolver: &Resolver<'_>) -> Rule {
     let referents = resolver.referents(&device.granted_nodes().cloned().collect::<Vec<_>>(), Verdict::Allow);
-    let (name, resolution) = (Name::Accelerator(device.name().to_string()), Resolution::Resolved);
-    let named = Named { name, optional: false, create_nodes: false, resolution, referents };
+    let named = Named { name, optional: false, create_nodes: false, resolution: Resolution::Resolved, referents };
     Subject::Named(Box::new(named)).into_rule(Verdict::Allow, Access::all())
+}
+
+/// What must pass for the claim to be of use: its edits, less `mknod`.
+fn opens(entry: &Entry, claim: &Stored) -> Vec<Rule> {
+    let edits = entry.rules.edits.get(&claim.owner()).into_iter().flatten();
+    edits.map(|rule| Subject::of(rule).clone().into_rule(Verdict::Allow, rule.access() - Access::MKNOD)).collect()
+}
+
+fn allocation_of<'i, 'c>(
+    inventory: &'i Inventory,
+    claims: impl IntoIterator<Item = &'c Stored>,
+) -> Result<Allocation<'i>> {
+    let holdings = claims.into_iter().flat_map(|claim| &claim.held).map(holding).collect::<Result<Vec<_>>>()?;
+    Ok(inventory.allocation_of(&holdings))
 }

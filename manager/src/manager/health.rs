@@ -1,5 +1,8 @@
 //! Faults, and the quarantine that keeps a device from being claimed.
 
+use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
+
 use cgdev_state::Host;
 use serde::Serialize;
 use uuid::Uuid;
@@ -22,6 +25,9 @@ const MAX_REASON: usize = 1024;
 pub struct Condition {
     /// Its stable name.
     pub name: accelerator::Name,
+    /// Its index among its kind, if it is there and has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index: Option<u32>,
     /// What its checks say, less a fault whose quarantine an operator has lifted.
     pub health: Health,
     /// Why it, or the card that it is part of, is quarantined.
@@ -37,9 +43,12 @@ impl Condition {
     }
 }
 
-pub(super) fn quarantine_of<'a>(host: &'a Host, device: &Accelerator) -> Option<&'a String> {
-    let names = [device.name()].into_iter().chain(device.parent.clone()).chain(device.same_as.iter().cloned());
-    names.into_iter().find_map(|name| host.quarantine.get(&name.to_string()))
+/// Why the device is quarantined: itself, or through its parent or the hardware behind its name.
+pub(super) fn quarantine_of(host: &Host, device: &Accelerator) -> Option<String> {
+    let reason = |name: &accelerator::Name| host.quarantine.get(&name.to_string());
+    let mut others = device.parent.iter().chain(&device.same_as);
+    let own = device.recorded_names().find_map(|name| reason(&name)).cloned();
+    own.or_else(|| others.find_map(|name| Some(format!("{} (on {name})", reason(name)?))))
 }
 
 /// Counters start again at each boot, so the same words after one are a new fault.
@@ -48,14 +57,31 @@ fn fault(boot: Uuid, health: &Health) -> String {
 }
 
 /// A fatal fault stays in the counters and the log after the device is reset, so lifting its quarantine forgives it.
-pub(super) fn unforgiven(host: &Host, boot: Uuid, name: &accelerator::Name, health: Health) -> Health {
-    if host.forgiven.get(&name.to_string()) == Some(&fault(boot, &health)) { Health::Healthy } else { health }
+pub(super) fn unforgiven(host: &Host, boot: Uuid, device: &Accelerator, health: Health) -> Health {
+    let (fault, mut names) = (fault(boot, &health), [device.name()].into_iter().chain(device.same_as.iter().cloned()));
+    if names.any(|name| host.forgiven.get(&name.to_string()) == Some(&fault)) { Health::Healthy } else { health }
 }
 
-/// Quarantines a device for a new fatal fault, and tells whether it did.
-pub(super) fn quarantining(host: &mut Host, boot: Uuid, name: &accelerator::Name, health: &Health) -> bool {
-    let Health::Fatal(reason) = unforgiven(host, boot, name, health.clone()) else { return false };
-    !host.quarantine.contains_key(&name.to_string()) && host.quarantine.insert(name.to_string(), reason).is_none()
+/// Quarantines the cards that have a new fatal fault, and tells whether `host` has changed.
+pub(super) fn note_faults<'a>(
+    host: &mut Host,
+    boot: Uuid,
+    inventory: &Inventory,
+    found: impl IntoIterator<Item = (&'a Accelerator, &'a Health)>,
+) -> bool {
+    let mut changed = false;
+    for (device, health) in found.into_iter().filter(|(device, _)| device.same_as.is_empty()) {
+        if *health == Health::Healthy {
+            // The fault has passed. If it comes back in the same words, it is a new one.
+            changed |= host.forgiven.remove(&device.name().to_string()).is_some();
+        } else if let Health::Fatal(reason) = unforgiven(host, boot, device, health.clone())
+            && let Entry::Vacant(vacant) = host.quarantine.entry(inventory.whole_of(device).to_string())
+        {
+            vacant.insert(reason);
+            changed = true;
+        }
+    }
+    changed
 }
 
 /// What the store says of accelerators, copied out so that drivers are asked without the lock.
@@ -88,9 +114,13 @@ impl Standing {
     }
 
     pub(super) fn condition(&self, inventory: &Inventory, device: &Accelerator, health: Health) -> Condition {
-        let (name, quarantine) = (device.name(), quarantine_of(&self.host, device).cloned());
-        let health = unforgiven(&self.host, self.boot, &name, health);
-        Condition { name, health, quarantine, claims: self.claims_on(inventory, device) }
+        Condition {
+            name: device.name(),
+            index: device.index,
+            health: unforgiven(&self.host, self.boot, device, health),
+            quarantine: quarantine_of(&self.host, device),
+            claims: self.claims_on(inventory, device),
+        }
     }
 
     /// The devices that are claimed or quarantined, and that discovery no longer finds.
@@ -102,14 +132,17 @@ impl Standing {
             .quarantine
             .keys()
             .filter_map(|name| name.parse().ok())
-            .filter(|name| inventory.get(name).is_none());
-        let names: std::collections::BTreeSet<_> =
-            inventory.allocation_of(holdings).missing.into_iter().chain(quarantined).collect();
+            .filter(|name| inventory.held_as(name).is_empty());
+        let names: BTreeSet<_> = inventory.allocation_of(holdings).missing.into_iter().chain(quarantined).collect();
         let condition = |name: accelerator::Name| {
             let text = name.to_string();
             let claims = self.claims().filter(|claim| claim.devices.contains(&text)).cloned().collect();
             Condition {
-                health: inventory.health_of(&name),
+                index: None,
+                health: match inventory.is_withdrawn(&name) {
+                    true => Health::Unknown("it is no longer declared".to_owned()),
+                    false => inventory.health_of(&name),
+                },
                 quarantine: self.host.quarantine.get(&text).cloned(),
                 claims,
                 name,
@@ -123,14 +156,12 @@ impl Manager {
     /// Checks the named accelerators, or all and any that have vanished, and quarantines those with a fatal fault.
     pub fn health(&self, names: &[accelerator::Name]) -> Result<Vec<Condition>> {
         let inventory = discover(&self.config)?;
-        let checked: Vec<_> =
-            chosen(&inventory, names)?.into_iter().map(|device| (device, inventory.health(device))).collect();
+        let chosen = chosen(&inventory, names)?;
+        let checked: Vec<_> = hardware(&inventory, &chosen).into_iter().map(|it| (it, inventory.health(it))).collect();
+        let note = |host: &mut Host, boot| note_faults(host, boot, &inventory, checked.iter().map(|it| (it.0, &it.1)));
         let mut standing = Standing::read(&mut self.reading()?)?;
-        let quarantine = |host: &mut Host, boot| {
-            checked.iter().filter(|(device, health)| quarantining(host, boot, &device.name(), health)).count()
-        };
-        if quarantine(&mut standing.host, standing.boot) > 0 {
-            self.change_host(|host, boot| Ok(quarantine(host, boot)))?;
+        if note(&mut standing.host, standing.boot) {
+            self.change_host(|host, boot| Ok(note(host, boot)))?;
         }
         let present = checked.into_iter().map(|(device, health)| standing.condition(&inventory, device, health));
         Ok(present.chain(if names.is_empty() { standing.missing(&inventory) } else { Vec::new() }).collect())
@@ -143,31 +174,36 @@ impl Manager {
         }
         let inventory = discover(&self.config)?;
         let devices = hardware(&inventory, &inventory.resolve(name).lift()?.accelerators);
+        let names = devices.iter().map(|device| device.name()).chain(whole_cards(&inventory, &devices));
         let standing = self.change_host(|host, _| {
-            host.quarantine.extend(devices.iter().map(|device| (device.name().to_string(), reason.to_owned())));
+            host.quarantine.extend(names.map(|name| (name.to_string(), reason.to_owned())));
             Ok(())
         })?;
         Ok(devices.iter().map(|device| standing.condition(&inventory, device, inventory.health(device))).collect())
     }
 
     /// Lets the named accelerators and their slices be claimed again. The faults that they show now no longer count.
+    ///
+    /// A slice of a quarantined card stays quarantined, as its [`Condition`] says.
     pub fn lift_quarantine(&self, name: &accelerator::Name) -> Result<Vec<Condition>> {
         let inventory = discover(&self.config)?;
         // A device that has vanished is known only by the name that it was quarantined under.
         let found = inventory.resolve(name).map(|found| hardware(&inventory, &found.accelerators));
-        let named = found.clone().unwrap_or_default();
-        let is_meant = |device: &&Accelerator| {
-            named.iter().any(|it| it.name() == device.name() || Some(it.name()) == device.parent)
-        };
-        let checked: Vec<_> =
-            inventory.accelerators().iter().filter(is_meant).map(|device| (device, inventory.health(device))).collect();
+        let named: Vec<_> = found.iter().flatten().map(|device| device.name()).collect();
+        let is_meant =
+            |device: &&Accelerator| named.contains(&device.name()) || named.contains(&inventory.whole_of(device));
+        let meant: Vec<_> = inventory.accelerators().iter().filter(is_meant).collect();
+        let meant = hardware(&inventory, &meant);
+        let checked: Vec<_> = meant.iter().map(|&device| (device, inventory.health(device))).collect();
         let standing = self.change_host(|host, boot| {
             if host.quarantine.remove(&name.to_string()).is_none() {
                 found.lift()?;
             }
+            for name in meant.iter().flat_map(|device| device.recorded_names()).chain(whole_cards(&inventory, &meant)) {
+                host.quarantine.remove(&name.to_string());
+            }
             for (device, health) in &checked {
                 let name = device.name().to_string();
-                host.quarantine.remove(&name);
                 match health {
                     Health::Fatal(_) | Health::Unhealthy(_) => host.forgiven.insert(name, fault(boot, health)),
                     _ => host.forgiven.remove(&name),
@@ -188,9 +224,17 @@ impl Manager {
 
 /// The devices behind any CDI or generic names among `devices`, so that no other name gets round a quarantine.
 fn hardware<'a>(inventory: &'a Inventory, devices: &[&'a Accelerator]) -> Vec<&'a Accelerator> {
-    let behind = |device: &&'a Accelerator| match &device.same_as[..] {
-        [] => vec![*device],
-        names => names.iter().filter_map(|name| inventory.get(name)).collect(),
-    };
-    devices.iter().flat_map(behind).collect()
+    let mut seen = BTreeSet::new();
+    devices.iter().flat_map(|device| inventory.hardware(device)).filter(|device| seen.insert(device.name())).collect()
+}
+
+/// The cards of which every part is among `devices`. A card's quarantine outlasts any change to its partitions.
+fn whole_cards(inventory: &Inventory, devices: &[&Accelerator]) -> BTreeSet<accelerator::Name> {
+    let mut cards: BTreeSet<_> = devices.iter().map(|device| inventory.whole_of(device)).collect();
+    let is_left_out =
+        |part: &&Accelerator| part.same_as.is_empty() && devices.iter().all(|it| it.name() != part.name());
+    for part in inventory.accelerators().iter().filter(is_left_out) {
+        cards.remove(&inventory.whole_of(part));
+    }
+    cards
 }

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use cgdev_state::{Entry, Host};
 use rustc_hash::FxHashMap;
 
-use super::health::quarantine_of;
+use super::health::{quarantine_of, unforgiven};
 use crate::accelerator::{self, Accelerator, Allocation, DeviceNode, Health, Inventory, Request};
 use crate::cgroup::Cgroup;
 use crate::decision::requests_within;
@@ -15,14 +15,15 @@ use crate::ledger::Session;
 use crate::{Access, Reason, Result, Verdict};
 
 /// What had to be asked of a device outside the lock, since a vendor's library or `/proc` may stall.
-pub(super) struct Examination {
+pub(super) struct Examination<'a> {
+    pub(super) device: &'a Accelerator,
     pub(super) health: Health,
     /// The former claimants that were looked into.
     pub(super) former: Vec<u64>,
     pub(super) busy: Option<String>,
 }
 
-pub(super) type Examinations = FxHashMap<accelerator::Name, Examination>;
+pub(super) type Examinations<'a> = FxHashMap<accelerator::Name, Examination<'a>>;
 
 /// Tells the allocator which devices this cgroup cannot have, from what is known under the lock.
 pub(super) struct Picker<'a> {
@@ -30,7 +31,7 @@ pub(super) struct Picker<'a> {
     cgroup: &'a Cgroup,
     entry: &'a Entry,
     host: &'a Host,
-    examined: &'a Examinations,
+    examined: &'a Examinations<'a>,
     unexamined: RefCell<FxHashMap<accelerator::Name, Vec<u64>>>,
 }
 
@@ -40,7 +41,7 @@ impl<'a> Picker<'a> {
         cgroup: &'a Cgroup,
         entry: &'a Entry,
         host: &'a Host,
-        examined: &'a Examinations,
+        examined: &'a Examinations<'a>,
     ) -> Self {
         Self { session, cgroup, entry, host, examined, unexamined: RefCell::default() }
     }
@@ -51,7 +52,7 @@ impl<'a> Picker<'a> {
         requests: &[Request],
         claimants: &[(u64, Entry)],
     ) -> Result<Allocation<'i>> {
-        let held = super::release::holdings(claimants)?;
+        let held = super::release::holdings(claimants, |_| true)?;
         let (_, filters) = self.session.others_on(self.cgroup.id, &self.cgroup.path)?;
         let updating = super::firmware::under_way(self.session.ledger.folder())?;
         let unavailable = |device: &Accelerator| {
@@ -93,8 +94,12 @@ impl<'a> Picker<'a> {
             self.unexamined.borrow_mut().insert(name, former);
             return None;
         };
-        let health = super::health::unforgiven(self.host, self.session.boot(), &name, examination.health.clone());
-        examination.busy.clone().or_else(|| (!health.is_usable()).then(|| health.to_string()))
+        let health = unforgiven(self.host, self.session.boot(), device, examination.health.clone());
+        // The devices behind a CDI or generic name answer for their own health.
+        examination
+            .busy
+            .clone()
+            .or_else(|| (device.same_as.is_empty() && !health.is_usable()).then(|| health.to_string()))
     }
 
     /// The picked devices, and the hardware behind their names, that were only assumed to be fit.

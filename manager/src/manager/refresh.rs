@@ -1,11 +1,11 @@
 //! Looks the stored names up again, because dynamic majors and disk minors move.
 
-use cgdev_state::{Entry, Named, Referent, Subject};
+use cgdev_state::{Claim, Entry, Named, Referent, Subject};
 use rustc_hash::FxHashMap;
 
 use crate::accelerator::Inventory;
 use crate::names::{Resolver, making_nodes};
-use crate::{Error, Fence, Name, Resolution, Rule, Text, Verdict};
+use crate::{Error, Fence, Name, Resolution, Rule, Selector, Text, Verdict};
 
 /// What a name stands for now.
 enum Found {
@@ -61,7 +61,15 @@ impl<'a> Lookups<'a> {
 
     pub(super) fn apply(&self, entry: &mut Entry) -> Refreshed {
         let mut refreshed = Refreshed::default();
-        entry.rules.replace_rules(|rule| self.renewed(rule, &mut refreshed));
+        for rule in &mut entry.rules.base {
+            self.renew(rule, &mut refreshed);
+        }
+        for (owner, rules) in &mut entry.rules.edits {
+            // Withdrawing a generic resource takes nothing from the job that has claimed it.
+            for rule in rules.iter_mut().filter(|rule| owner.claim().is_none() || !self.is_withdrawn(rule)) {
+                self.renew(rule, &mut refreshed);
+            }
+        }
         match (&mut entry.rules.fence, &self.undiscovered, self.resolver.discovered()) {
             (Some(fence), None, Some(inventory)) => {
                 let renewed = renewed_fence(Some(fence), inventory, &self.resolver);
@@ -69,17 +77,25 @@ impl<'a> Lookups<'a> {
                     refreshed.moved.push("the host's accelerators have changed".to_owned());
                     *fence = renewed;
                 }
-                for held in entry.claims.iter_mut().flat_map(|claim| &mut claim.held) {
-                    let device = held.name.parse().ok().and_then(|name| inventory.get(&name));
-                    device
-                        .into_iter()
-                        .for_each(|device| held.nodes = device.nodes.iter().map(|node| node.node).collect());
-                }
+                entry.claims.iter_mut().for_each(|claim| renew_holdings(claim, inventory));
             }
             (Some(_), Some(why), _) => refreshed.unchecked.push(why.clone()),
             _ => {}
         }
         refreshed
+    }
+
+    fn is_withdrawn(&self, rule: &Rule) -> bool {
+        let (Some(Name::Accelerator(name)), Some(inventory)) = (rule.name(), self.resolver.discovered()) else {
+            return false;
+        };
+        name.parse().is_ok_and(|name| inventory.is_withdrawn(&name))
+    }
+
+    fn renew(&self, rule: &mut Rule, refreshed: &mut Refreshed) {
+        if let Some(renewed) = self.renewed(rule, refreshed) {
+            *rule = renewed;
+        }
     }
 
     fn renewed(&self, rule: &Rule, refreshed: &mut Refreshed) -> Option<Rule> {
@@ -113,18 +129,32 @@ impl<'a> Lookups<'a> {
     }
 }
 
+/// Records the numbers that the claim's devices have now.
+pub(super) fn renew_holdings(claim: &mut Claim, inventory: &Inventory) {
+    for held in &mut claim.held {
+        if let [device] = held.name.parse().map(|name| inventory.held_as(&name)).unwrap_or_default()[..] {
+            held.nodes = device.nodes.iter().map(|node| node.node).collect();
+        }
+    }
+}
+
 /// The host's fence, with all of `old` that may still guard something.
 ///
 /// A driver that is unloaded will come back, perhaps under its old major. That stays fenced until another driver has it.
 pub(super) fn renewed_fence(old: Option<&Fence>, inventory: &Inventory, resolver: &Resolver<'_>) -> Fence {
-    let crate::accelerator::Fence { mut denied, mut spared, .. } = inventory.fence();
+    let crate::accelerator::Fence { mut denied, mut spared, guarded, declared_in_part } = inventory.fence();
     let registered = resolver.drivers().ok().filter(|_| inventory.gaps().is_empty()).unwrap_or_default();
     let is_taken =
         |device_type, major| registered.iter().any(|driver| (Some(driver.0), Some(driver.1)) == (device_type, major));
     if let Some(old) = old {
-        denied.extend(old.denied.iter().filter(|selector| !is_taken(selector.device_type(), selector.major())));
+        // A spec that is broken for now must not open up the devices that it declared.
+        let may_guard = |selector: &&Selector| {
+            !is_taken(selector.device_type(), selector.major()) || (declared_in_part && selector.node().is_some())
+        };
+        denied.extend(old.denied.iter().filter(may_guard));
         spared.extend(old.spared.iter().filter(|node| !is_taken(Some(node.device_type()), Some(node.major()))));
     }
+    spared.retain(|node| !guarded.contains(node));
     denied.sort_unstable();
     denied.dedup();
     spared.sort_unstable();

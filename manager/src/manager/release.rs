@@ -41,11 +41,11 @@ impl Session<'_> {
     }
 }
 
-/// All that the claimants hold, labelled for messages.
-pub(super) fn holdings(claimants: &[(u64, Entry)]) -> Result<Vec<Held>> {
+/// All that the `wanted` claims hold, labelled for messages.
+pub(super) fn holdings(claimants: &[(u64, Entry)], wanted: impl Fn(&cgdev_state::Claim) -> bool) -> Result<Vec<Held>> {
     let mut all = Vec::new();
     for (entry, claim) in claimants.iter().flat_map(|(_, entry)| entry.claims.iter().map(move |claim| (entry, claim))) {
-        for held in &claim.held {
+        for held in claim.held.iter().filter(|_| wanted(claim)) {
             all.push(Held { holding: holding(held)?, holder: format!("{} (claim {})", entry.path, claim.id) });
         }
     }

@@ -32,7 +32,6 @@ pub(super) fn add_to(inventory: &mut Inventory) {
                 }
                 if let Some((_, rival)) = definitions.iter().find(|&(defined, by)| *defined == name && *by != path) {
                     let reason = format!("both {} and {} define it; remove one", path.display(), rival.display());
-                    warn!("ignoring the CDI device {name}: {}", Text(&reason));
                     inventory.unusable.push((name, reason));
                     continue;
                 }
@@ -60,7 +59,10 @@ fn load_folder(inventory: &mut Inventory, folder: &str) -> Vec<(PathBuf, Spec)> 
         match load(&path) {
             Ok(spec) => specs.extend(spec.map(|spec| (path, spec))),
             Err(error @ DriverError::Read { .. }) => inventory.add_gap(Vec::new(), &error),
-            Err(error) => warn!("ignoring the CDI spec {error}"),
+            Err(error) => {
+                warn!("ignoring the CDI spec {error}");
+                inventory.spec_skipped = true;
+            }
         }
     }
     specs

@@ -26,6 +26,7 @@ use std::ops::{Deref, DerefMut};
 use tempfile::TempDir;
 
 use super::demo::{DemoError, DemoHost, Layout};
+use super::resolve::Resolved;
 use super::*;
 
 struct Fixture {
@@ -51,7 +52,10 @@ impl Fixture {
     }
 
     fn look_with(&self, config: &str) -> Inventory {
-        Drivers::default().with_resources(toml::from_str(config).unwrap()).discover(self.root()).unwrap()
+        let config: toml::Table = config.parse().unwrap();
+        let lines: Vec<String> = config["resources"].clone().try_into().unwrap();
+        let nodes = config.get("nodes").map(|nodes| nodes.clone().try_into().unwrap()).unwrap_or_default();
+        Drivers::default().with_resources(GenericResources::new(&lines, &nodes).unwrap()).discover(self.root()).unwrap()
     }
 
     /// Makes a file unreadable even to root, by putting a folder in its place.

@@ -27,7 +27,15 @@ impl Library {
     }
 
     fn handle(&self, device: &Accelerator) -> Result<Device<'_>, NvmlError> {
-        if device.kind == MIG { self.0.device_by_uuid(device.id.as_str()) } else { self.card(device) }
+        let card = self.card(device)?;
+        if device.kind != MIG {
+            return Ok(card);
+        }
+        let number = |key| device.attribute(key)?.parse().ok();
+        let wanted = number("gi").zip(number("ci")).ok_or(NvmlError::NotFound)?;
+        // The count is of places, some of them empty.
+        let mut slices = (0..card.mig_device_count()?).filter_map(|index| card.mig_device_by_index(index).ok());
+        slices.find(|slice| instances_of(slice) == Some(wanted)).ok_or(NvmlError::NotFound)
     }
 
     /// A caller that is denied the GPU gets no handle, and keeps what `/proc` said.
@@ -82,6 +90,19 @@ impl Library {
             Err(error) => Some(Health::Unknown(format!("NVML cannot reach it: {error}"))),
         }
     }
+}
+
+/// A slice's GPU instance and compute instance, for which the wrapper has no calls.
+#[allow(unsafe_code)]
+fn instances_of(slice: &Device<'_>) -> Option<(u32, u32)> {
+    let library = slice.nvml().lib();
+    let [gi, ci] = [&library.nvmlDeviceGetGpuInstanceId, &library.nvmlDeviceGetComputeInstanceId].map(|call| {
+        let (call, mut id) = (call.as_ref().ok()?, 0);
+        // SAFETY: `slice` keeps the library loaded and its handle valid, and the call writes only to `id`.
+        let status = unsafe { call(slice.handle(), &raw mut id) };
+        nvml_wrapper::error::nvml_try(status).ok().map(|()| id)
+    });
+    gi.zip(ci)
 }
 
 /// NVML calls a slice by its card's name, `MIG` and its profile.

@@ -1,0 +1,25 @@
+//! Accelerators on demo hosts. Their nodes are real, so every verdict here is the kernel's.
+
+/// A sandbox, and the demo host that is its sysroot: one of the layouts, or an empty one.
+macro_rules! demo {
+    ($($layout:ident)?) => {{
+        let mut sandbox = cgdev_tests::sandbox!();
+        let host = crate::host::create(&mut sandbox, None$(.or(Some(cgdev::accelerator::demo::Layout::$layout)))?);
+        (sandbox, host)
+    }};
+}
+
+mod busy;
+mod cdi;
+mod claims;
+mod embedding;
+mod exclusion;
+mod fence;
+mod firmware;
+mod health;
+mod host;
+mod names;
+mod repair;
+mod resources;
+mod run;
+mod vendors;
