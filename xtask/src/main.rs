@@ -2,6 +2,7 @@
 
 mod build_ebpf;
 mod demo;
+mod gpu_test;
 mod system;
 mod test;
 mod vm;
@@ -23,6 +24,8 @@ enum Task {
     Test(test::Args),
     /// Run the tests that need a whole machine, in a guest under QEMU
     VmTest(vm::Args),
+    /// Try cgdev on a real NVIDIA GPU, whose settings it only reads
+    GpuTest(gpu_test::Args),
     /// Measure changes and opens, in a release build
     #[command(disable_help_flag = true)]
     Bench {
@@ -39,6 +42,7 @@ fn main() -> Result<()> {
         Task::Demo => demo::run(),
         Task::Test(args) => test::run(args),
         Task::VmTest(args) => vm::run(args),
+        Task::GpuTest(args) => gpu_test::run(args),
         Task::Bench { args } => bench(&args),
         Task::BuildEbpf(args) => build_ebpf::run(args),
     }
