@@ -1,8 +1,26 @@
 //! Generates the Rust types of the `.proto` files, with no need of `protoc`.
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+type Result = std::result::Result<(), Box<dyn std::error::Error>>;
+
+fn main() -> Result {
     println!("cargo::rerun-if-changed=proto");
-    let descriptors = protox::compile(["cgdev/v1/checkpoint.proto"], ["proto"])?;
-    prost_build::Config::new().btree_map(["."]).boxed(".cgdev.v1.Rule.subject.named").compile_fds(descriptors)?;
-    Ok(())
+    let mut config = prost_build::Config::new();
+    config.btree_map(["."]).boxed(".cgdev.v1.Rule.subject.named");
+    generate(config)
+}
+
+#[cfg(not(feature = "api"))]
+fn generate(mut config: prost_build::Config) -> Result {
+    Ok(config.compile_fds(protox::compile(["cgdev/v1/checkpoint.proto"], ["proto"])?)?)
+}
+
+#[cfg(feature = "api")]
+fn generate(mut config: prost_build::Config) -> Result {
+    let mut api = protox::Compiler::new(["proto"])?;
+    api.include_imports(true).include_source_info(true).open_file("cgdev/v1/api.proto")?;
+    let out = std::path::PathBuf::from(std::env::var("OUT_DIR")?);
+    std::fs::write(out.join("api.bin"), api.encode_file_descriptor_set())?;
+
+    config.service_generator(tonic_prost_build::configure().service_generator());
+    Ok(config.compile_fds(protox::compile(["cgdev/v1/checkpoint.proto", "cgdev/v1/api.proto"], ["proto"])?)?)
 }

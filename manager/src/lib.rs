@@ -26,6 +26,8 @@ mod claim;
 pub mod cli;
 mod config;
 mod config_file;
+#[cfg(feature = "daemon")]
+mod daemon;
 mod decision;
 mod doctor;
 mod dump;

@@ -128,6 +128,9 @@ pub(super) enum Command {
     Firmware(accelerators::FirmwareArgs),
     /// Write a host with made-up accelerators, to try things on with --sysroot
     DemoHost(accelerators::DemoHostArgs),
+    /// Serve the gRPC API, and keep the kernel in line with the checkpoint
+    #[cfg(feature = "daemon")]
+    Daemon(super::daemon::DaemonArgs),
     /// Show what cgdev's filters refuse, as it happens
     Watch(super::watch::WatchArgs),
     /// Say what this host supports, and what to fix

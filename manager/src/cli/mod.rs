@@ -4,6 +4,8 @@ mod accelerators;
 mod args;
 mod changes;
 mod claims;
+#[cfg(feature = "daemon")]
+mod daemon;
 mod inspect;
 mod labels;
 mod output;
@@ -30,6 +32,7 @@ type Exit = Option<ErrorKind>;
 struct Context {
     config: Config,
     dry_run: bool,
+    #[cfg_attr(not(feature = "daemon"), allow(dead_code))]
     socket: std::path::PathBuf,
     out: Output,
     labels: Labels,
@@ -51,7 +54,7 @@ impl Context {
 pub fn main() -> ExitCode {
     let cli = match Cli::command().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
-        Err(error) => return output::usage_error(&error),
+        Err(error) => return output::usage_error(error),
     };
     let Cli { globals, command } = cli;
     let config = globals.config();
@@ -69,6 +72,10 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(context: &Context, command: Command) -> Result<Exit> {
+    #[cfg(feature = "daemon")]
+    if let Command::Daemon(args) = &command {
+        return daemon::daemon(context, args);
+    }
     output::log_warnings();
     match command {
         Command::Set(args) => changes::set(context, args),
@@ -84,6 +91,8 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Checkpoint(CheckpointCommand::Dump) => upkeep::dump(context),
         Command::Checkpoint(CheckpointCommand::Repair) => upkeep::repair(context),
         Command::Watch(args) => watch::watch(context, &args),
+        #[cfg(feature = "daemon")]
+        Command::Daemon(_) => unreachable!("the daemon has a log of its own"),
         Command::Doctor => upkeep::doctor(context),
         Command::Adopt(args) => runtimes::adopt(context, &args),
         Command::Hook(args) => runtimes::hook(context, &args),

@@ -10,9 +10,12 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use serde_json::json;
 
 use super::args::{duration, target};
+use super::output::Output;
 use super::{Context, Exit};
 use crate::cgroup::Located;
-use crate::{Error, ErrorKind, Result, Suggestion, Target};
+use crate::{CgroupPath, Denial, Error, ErrorKind, Manager, Result, Suggestion, Target};
+
+const BEGUN: &str = "watching what cgdev's filters refuse; other tools' filters report nothing";
 
 #[derive(Args)]
 pub(super) struct WatchArgs {
@@ -29,72 +32,127 @@ pub(super) struct WatchArgs {
 
 pub(super) fn watch(context: &Context, args: &WatchArgs) -> Result<Exit> {
     let manager = context.manager()?;
-    let below =
-        args.target.as_ref().map(|target| manager.hierarchy().locate(target)).transpose()?.map(
-            |located| match located {
-                Located::Live(cgroup) => cgroup.path,
-                Located::Absent(path) => path,
-            },
-        );
-    let stops: SigSet = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().collect();
-    let signals = stops
-        .thread_block()
-        .and_then(|()| SignalFd::with_flags(&stops, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK));
-    let signals = signals.map_err(Error::cannot("watch for signals"))?;
+    let located = args.target.as_ref().map(|target| manager.hierarchy().locate(target)).transpose()?;
+    let below = located.map(|located| match located {
+        Located::Live(cgroup) => cgroup.path,
+        Located::Absent(path) => path,
+    });
+    let (out, suggestion) = (&context.out, args.suggest.then(Suggestion::default));
+    let mut watching = Watching { out, below, period: args.period, suggestion, dropped: 0, unplaced: 0, gaps: false };
+    #[cfg(feature = "daemon")]
+    if watching.through_daemon(context)? {
+        return Ok(watching.finish());
+    }
+    watching.directly(&manager)?;
+    Ok(watching.finish())
+}
 
-    let mut watch = manager.watch()?;
-    // What waits from before is not happening now, and belongs in no suggestion.
-    while !watch.read().is_empty() {}
-    let (start, since, dropped_before) = (Instant::now(), SystemTime::now(), watch.counts()?.dropped);
-    context.out.aside("watching what cgdev's filters refuse; other tools' filters report nothing");
-    let (mut suggestion, mut unplaced) = (Suggestion::default(), 0);
-    loop {
-        let left = args.period.map(|period| period.saturating_sub(start.elapsed()));
-        let mut sources =
-            [PollFd::new(watch.as_fd(), PollFlags::POLLIN), PollFd::new(signals.as_fd(), PollFlags::POLLIN)];
-        let _ = poll(&mut sources, left.map_or(PollTimeout::NONE, |left| left.try_into().unwrap_or(PollTimeout::MAX)));
-        let stopping = left == Some(Duration::ZERO) || matches!(signals.read_signal(), Ok(Some(_)));
-        let until = SystemTime::now();
-        for denial in std::iter::repeat_with(|| watch.read()).take_while(|read| !read.is_empty()).flatten() {
-            let is_below = |below: &crate::CgroupPath| {
-                denial.cgroup.as_ref().is_some_and(|it| it.as_path().starts_with(below.as_path()))
-            };
-            unplaced += usize::from(below.is_some() && denial.cgroup.is_none());
-            if denial.time >= since && below.as_ref().is_none_or(is_below) {
-                suggestion.add(denial.node, denial.access, denial.name.as_deref());
-                match (context.out.json, args.suggest) {
-                    (true, _) => context.out.write(|out| writeln!(out, "{}", json!(denial))),
-                    (false, true) => context.out.aside(&denial),
-                    (false, false) => context.out.write(|out| writeln!(out, "{denial}")),
+struct Watching<'a> {
+    out: &'a Output,
+    below: Option<CgroupPath>,
+    period: Option<Duration>,
+    suggestion: Option<Suggestion>,
+    dropped: u64,
+    unplaced: u64,
+    /// Whether denials were missed that the kernel had reported.
+    gaps: bool,
+}
+
+impl Watching<'_> {
+    /// Gives false if no daemon serves this store.
+    #[cfg(feature = "daemon")]
+    fn through_daemon(&mut self, context: &Context) -> Result<bool> {
+        let (own, usual) = (&context.config.state_dir, crate::Config::default().state_dir);
+        // A daemon of another store would stay silent about this one. Naming only a socket means that daemon's.
+        let is_ours = |theirs: &std::path::Path| *own == usual || own.canonicalize().ok() == theirs.canonicalize().ok();
+        let found = crate::daemon::client::Subscription::open(&context.socket, self.below.as_ref())?;
+        let Some(subscription) = found.filter(|it| is_ours(&it.state_dir) && !context.dry_run) else {
+            return Ok(false);
+        };
+        let begun = || context.out.aside(BEGUN);
+        let followed = subscription.follow(self.period, begun, |denials, missed| {
+            if missed.lost > 0 {
+                self.out.warn(format_args!("{} were lost, because they were read too slowly", missed.lost));
+                self.gaps = true;
+            }
+            (self.dropped, self.unplaced) = (self.dropped + missed.dropped, self.unplaced + missed.unplaced);
+            denials.iter().for_each(|denial| self.show(denial));
+            !self.out.is_closed()
+        });
+        match followed {
+            // What a long run has taught so far is worth having.
+            Err(error) if self.suggestion.is_some() => {
+                self.out.warn(error);
+                self.gaps = true;
+                Ok(true)
+            }
+            followed => followed.map(|()| true),
+        }
+    }
+
+    fn directly(&mut self, manager: &Manager) -> Result<()> {
+        let (signals, mut watch) = (stop_signals()?, manager.watch()?);
+        // What waits from before is not happening now, and belongs in no suggestion.
+        while !watch.read().is_empty() {}
+        let (start, since, dropped_before) = (Instant::now(), SystemTime::now(), watch.counts()?.dropped);
+        self.out.aside(BEGUN);
+        loop {
+            let left = self.period.map(|period| period.saturating_sub(start.elapsed()));
+            let mut sources = [watch.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let _ =
+                poll(&mut sources, left.map_or(PollTimeout::NONE, |left| left.try_into().unwrap_or(PollTimeout::MAX)));
+            let stopping = left == Some(Duration::ZERO) || matches!(signals.read_signal(), Ok(Some(_)));
+            let until = SystemTime::now();
+            for denials in std::iter::repeat_with(|| watch.read()).take_while(|read| !read.is_empty()) {
+                for denial in denials.iter().filter(|denial| denial.time >= since) {
+                    match (&self.below, &denial.cgroup) {
+                        (Some(_), None) => self.unplaced += 1,
+                        (Some(below), Some(cgroup)) if !cgroup.as_path().starts_with(below.as_path()) => {}
+                        _ => self.show(denial),
+                    }
+                }
+                // A flood must not keep an interrupt from being heard.
+                if denials.last().is_some_and(|denial| denial.time > until) {
+                    break;
                 }
             }
-            if stopping && denial.time > until {
-                break;
+            if stopping || self.out.is_closed() {
+                self.dropped = watch.counts()?.dropped - dropped_before;
+                return Ok(());
             }
-        }
-        if stopping || context.out.is_closed() {
-            break;
         }
     }
 
-    let dropped = watch.counts()?.dropped - dropped_before;
-    if dropped > 0 {
-        context.out.warn(format_args!("{dropped} more were only counted, because their cgroups flooded"));
-    }
-    if unplaced > 0 {
-        context
-            .out
-            .warn(format_args!("{unplaced} were left out, because their cgroups were gone before they were read"));
-    }
-    if args.suggest {
-        let file = format!(
-            "# What the policy in force already allows was not seen, and is not listed.\n{}",
-            suggestion.policy().to_toml()
-        );
-        match context.out.json {
-            true => context.out.write(|out| writeln!(out, "{}", json!({ "suggestion": file }))),
-            false => context.out.write(|out| out.write_all(file.as_bytes())),
+    fn show(&mut self, denial: &Denial) {
+        self.suggestion.iter_mut().for_each(|it| it.add(denial.node, denial.access, denial.name.as_deref()));
+        match (self.out.json, &self.suggestion) {
+            (true, _) => self.out.write(|out| writeln!(out, "{}", json!(denial))),
+            (false, Some(_)) => self.out.aside(denial),
+            (false, None) => self.out.write(|out| writeln!(out, "{denial}")),
         }
     }
-    Ok((args.suggest && unplaced > 0).then_some(ErrorKind::Unknown))
+
+    fn finish(self) -> Exit {
+        let Self { out, dropped, unplaced, gaps, .. } = self;
+        if dropped > 0 {
+            out.warn(format_args!("{dropped} more were only counted, because their cgroups flooded"));
+        }
+        if unplaced > 0 {
+            out.warn(format_args!("{unplaced} were left out, because their cgroups were gone before they were read"));
+        }
+        let policy = self.suggestion?.policy().to_toml();
+        let file = format!("# What the policy in force already allows was not seen, and is not listed.\n{policy}");
+        match out.json {
+            true => out.write(|out| writeln!(out, "{}", json!({ "suggestion": file }))),
+            false => out.write(|out| out.write_all(file.as_bytes())),
+        }
+        (gaps || unplaced > 0).then_some(ErrorKind::Unknown)
+    }
+}
+
+/// From now on an interrupt makes this readable, instead of ending the process.
+fn stop_signals() -> Result<SignalFd> {
+    let stops: SigSet = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().collect();
+    let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+    stops.thread_block().and_then(|()| SignalFd::with_flags(&stops, flags)).map_err(Error::cannot("watch for signals"))
 }

@@ -1,0 +1,124 @@
+"""A client of the cgdev daemon, built from its .proto files alone.
+
+From the repository's root:
+
+    python3 -m venv target/venv
+    target/venv/bin/pip install -r examples/python/requirements.txt
+    target/venv/bin/python -m grpc_tools.protoc -I proto/proto \
+        --python_out=examples/python --pyi_out=examples/python \
+        --grpc_python_out=examples/python cgdev/v1/api.proto cgdev/v1/policy.proto
+    sudo target/venv/bin/python examples/python/client.py allow /job /dev/zero:r
+"""
+
+import argparse
+import os
+import sys
+
+import grpc
+from cgdev.v1 import api_pb2 as api
+from cgdev.v1.api_pb2_grpc import ManagerStub
+
+
+def connect(socket: str) -> grpc.Channel:
+    # grpcio would send the socket's path as the host name, which HTTP/2 does not allow.
+    return grpc.insecure_channel(
+        f"unix:{socket}", options=[("grpc.default_authority", "localhost")]
+    )
+
+
+def apply(manager: ManagerStub, change: api.Change) -> None:
+    reply: api.ApplyResponse = manager.Apply(api.ApplyRequest(changes=[change]))
+    for outcome in reply.outcomes:
+        print(repr(outcome.cgroup), "changed" if outcome.changed else "unchanged")
+        for warning in outcome.warnings:
+            print("warning:", warning, file=sys.stderr)
+
+
+def claim(manager: ManagerStub, target: str, requests: list[str]) -> None:
+    grant: api.Grant = manager.CreateClaim(
+        api.CreateClaimRequest(target=target, requests=requests, claimant="example")
+    )
+    print("claim", grant.claim.id, *grant.claim.devices)
+    for name, value in sorted(grant.environment.items()):
+        print(f"{name}={value}")
+
+
+def watch_denials(manager: ManagerStub, target: str) -> None:
+    message: api.Denials
+    stream = manager.WatchDenials(api.WatchDenialsRequest(target=target))
+    next(stream)
+    print("watching", flush=True)
+    for message in stream:
+        for it in message.denials:
+            # A tenant chooses these names, so they are printed escaped.
+            who = f"{it.cgroup!r} {it.comm!r}"
+            print(who, it.node, it.access, "by", it.reason.text, flush=True)
+        if missed := message.lost + message.dropped + message.unplaced:
+            print(missed, "more are not shown", flush=True)
+
+
+def watch_inventory(manager: ManagerStub) -> None:
+    inventory: api.Inventory
+    for inventory in manager.WatchInventory(api.WatchInventoryRequest()):
+        for kind, supply in sorted(inventory.kinds.items()):
+            print(f"{kind}: {supply.free} of {supply.total} free", flush=True)
+
+
+def explain(error: grpc.RpcError) -> None:
+    print(f"{error.code().name}: {error.details()}", file=sys.stderr)
+    for key, value in error.trailing_metadata() or ():  # type: ignore[misc]
+        if key == "cgdev-failure-bin":
+            failure = api.Failure.FromString(value)
+            print(api.Failure.Effect.Name(failure.effect), file=sys.stderr)
+            if failure.hint:
+                print("hint:", failure.hint, file=sys.stderr)
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description="A client of the cgdev daemon.")
+    socket = os.environ.get("CGDEV_SOCKET", "/run/cgdev/cgdev.sock")
+    parser.add_argument("--socket", default=socket)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, what in ("allow", "DEVICE"), ("deny", "DEVICE"), ("claim", "REQUEST"):
+        command = commands.add_parser(name)
+        command.add_argument("target")
+        command.add_argument("items", nargs="+", metavar=what)
+    commands.add_parser("release").add_argument("id")
+    commands.add_parser("denials").add_argument("target", nargs="?", default="")
+    commands.add_parser("inventory")
+    return parser.parse_args()
+
+
+def run(manager: ManagerStub, args: argparse.Namespace) -> None:
+    match args.command:
+        case "allow":
+            allow = api.Change.Allow(devices=args.items)
+            apply(manager, api.Change(target=args.target, allow=allow))
+        case "deny":
+            deny = api.Change.Deny(devices=args.items, find_holders=True)
+            apply(manager, api.Change(target=args.target, deny=deny))
+        case "claim":
+            claim(manager, args.target, args.items)
+        case "release":
+            manager.ReleaseClaims(api.ReleaseClaimsRequest(id=args.id))
+        case "denials":
+            watch_denials(manager, args.target)
+        case "inventory":
+            watch_inventory(manager)
+
+
+def main() -> int:
+    args = arguments()
+    try:
+        with connect(args.socket) as channel:
+            run(ManagerStub(channel), args)
+    except grpc.RpcError as error:
+        explain(error)
+        return 1
+    except KeyboardInterrupt:
+        pass
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

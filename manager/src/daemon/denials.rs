@@ -1,0 +1,120 @@
+//! The one reader of the kernel's denials.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::os::unix::fs::DirEntryExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use tokio::sync::oneshot;
+
+use super::{Daemon, chore, log};
+use crate::host::Bpffs;
+use crate::{DenialCounts, Error, Result, Watch};
+
+/// How often watchers hear of progress and of dropped events.
+const TICK: Duration = Duration::from_millis(200);
+/// The kernel drops events only within a second of one that it reported, so its counts are read only for this long.
+const AFTERMATH: Duration = Duration::from_secs(2);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+
+/// `tried` hears of the first attempt to install the reporter.
+pub(super) fn start(daemon: &Arc<Daemon>, tried: oneshot::Sender<()>) -> Result<()> {
+    chore::spawn(daemon, "denials", move |daemon| {
+        let maps = Bpffs::new(daemon.manager.config().bpffs.as_deref()).pins.maps_folder();
+        let (mut tried, mut retry) = (Some(tried), FIRST_RETRY);
+        loop {
+            let ended = Reading::start(daemon, &maps).and_then(|reading| {
+                daemon.watchers.set_deaf(None);
+                (tried, retry) = (None, FIRST_RETRY);
+                reading.run()
+            });
+            let why = match &ended {
+                Ok(()) => "the reporter's pins were lost, so it is being installed again".to_owned(),
+                Err(error) => format!("denials are not being read: {}", log::explained(error)),
+            };
+            tracing::warn!("{why}");
+            daemon.watchers.set_deaf(Some(why));
+            tried = None;
+            std::thread::sleep(retry);
+            retry = LONGEST_RETRY.min(retry * 2);
+        }
+    })
+}
+
+struct Reading<'a> {
+    daemon: &'a Daemon,
+    watch: Watch,
+    maps: &'a Path,
+    pins: BTreeMap<OsString, u64>,
+    counts: DenialCounts,
+}
+
+impl<'a> Reading<'a> {
+    fn start(daemon: &'a Daemon, maps: &'a Path) -> Result<Self> {
+        let watch = daemon.manager.watch()?;
+        Ok(Self { daemon, counts: watch.counts()?, watch, maps, pins: reporter_pins(maps) })
+    }
+
+    /// Reads until the reporter has to be installed again.
+    fn run(mut self) -> Result<()> {
+        let (mut last_event, mut last_tick) = (Instant::now(), Instant::now());
+        loop {
+            let (now, denials) = (SystemTime::now(), self.watch.read());
+            if let Some(last) = denials.last() {
+                last_event = Instant::now();
+                self.daemon.metrics.count_denials(&denials, self.daemon.watchers.publish(&denials));
+                if last_tick.elapsed() >= TICK {
+                    self.publish_dropped()?;
+                    self.daemon.watchers.publish_progress(last.time);
+                    last_tick = Instant::now();
+                }
+                continue;
+            }
+            if last_tick.elapsed() >= TICK {
+                if self.daemon.reconciler.take_pins_doubted() && reporter_pins(self.maps) != self.pins {
+                    return Ok(());
+                }
+                if last_event.elapsed() < AFTERMATH {
+                    self.publish_dropped()?;
+                }
+                self.daemon.watchers.publish_progress(now);
+                last_tick = Instant::now();
+            }
+            let left = PollTimeout::try_from(TICK.saturating_sub(last_tick.elapsed()) + Duration::from_millis(1));
+            match poll(&mut [PollFd::new(self.watch.as_fd(), PollFlags::POLLIN)], left.unwrap_or(PollTimeout::ZERO)) {
+                Ok(_) | Err(nix::Error::EINTR) => {}
+                Err(errno) => return Err(Error::cannot("wait for denials")(errno)),
+            }
+        }
+    }
+
+    fn publish_dropped(&mut self) -> Result<()> {
+        let counts = self.watch.counts()?;
+        let mut unplaced = counts.dropped.saturating_sub(self.counts.dropped);
+        self.daemon.metrics.count_dropped(unplaced);
+        for (id, &dropped) in &counts.dropped_by_cgroup {
+            // The kernel counts on while it is read, so the parts may come to more than the total did.
+            let new = dropped.saturating_sub(self.counts.dropped_by_cgroup.get(id).map_or(0, |&old| old)).min(unplaced);
+            if new > 0
+                && let Ok(Some(cgroup)) = self.daemon.manager.hierarchy().by_id(*id)
+            {
+                self.daemon.watchers.publish_dropped(&cgroup.path.as_path().to_string_lossy(), new);
+                unplaced -= new;
+            }
+        }
+        self.daemon.watchers.publish_dropped("", unplaced);
+        self.counts = counts;
+        Ok(())
+    }
+}
+
+/// The reporter's pins and their inodes, which tell a pin from one made again under its name.
+fn reporter_pins(maps: &Path) -> BTreeMap<OsString, u64> {
+    let pins = std::fs::read_dir(maps).into_iter().flatten().flatten().map(|pin| (pin.file_name(), pin.ino()));
+    pins.filter(|(name, _)| name.as_encoded_bytes().starts_with(b"report")).collect()
+}

@@ -1,0 +1,86 @@
+//! Sees the cgroups that have policies come and go.
+
+use std::collections::BTreeSet;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+
+use nix::sys::inotify::AddWatchFlags;
+
+use super::lookout::{Lookout, Sighting};
+use crate::Result;
+use crate::daemon::Daemon;
+
+pub(super) struct Cgroups {
+    pub(super) lookout: Lookout,
+    mount: PathBuf,
+    /// The folders of the managed cgroups and of the persistent policies.
+    folders: BTreeSet<PathBuf>,
+}
+
+impl Cgroups {
+    pub(super) fn new(mount: &Path) -> Self {
+        Self { lookout: Lookout::new(), mount: mount.to_owned(), folders: BTreeSet::new() }
+    }
+
+    /// Learns from the store which cgroups to watch.
+    pub(super) fn learn(&mut self, daemon: &Daemon) -> Result<()> {
+        let (hierarchy, paths) = (daemon.manager.hierarchy(), daemon.manager.watched_paths()?);
+        let relative = paths.iter().filter_map(|path| path.as_path().strip_prefix(hierarchy.top().path.as_path()).ok());
+        let folders = relative.filter(|path| !path.as_os_str().is_empty()).map(|path| self.mount.join(path));
+        let before = std::mem::replace(&mut self.folders, folders.collect());
+        daemon.metrics.cgroups.set(self.folders.len() as i64);
+        if before == self.folders {
+            return Ok(());
+        }
+        self.watch();
+        // A cgroup may have come or gone between its policy's making and now.
+        let mut new = self.folders.difference(&before).peekable();
+        if new.peek().is_some() {
+            daemon.reconciler.persist.ring();
+        }
+        if new.any(|folder| !folder.exists()) {
+            daemon.reconciler.prune.ring();
+        }
+        Ok(())
+    }
+
+    /// Sets off the work that events call for.
+    pub(super) fn react(&mut self, daemon: &Daemon) {
+        let (mut came, mut went, mut moved) = (false, false, false);
+        for sighting in self.lookout.sightings() {
+            match &sighting {
+                Sighting::Came(folder) | Sighting::Went(folder) => {
+                    let (is_ours, is_above) = (self.folders.contains(folder), self.is_above_any(folder));
+                    *(if matches!(sighting, Sighting::Came(_)) { &mut came } else { &mut went }) |= is_ours || is_above;
+                    moved |= is_above;
+                }
+                Sighting::Written(_) => {}
+                Sighting::Anything => (came, went, moved) = (true, true, true),
+            }
+        }
+        if moved {
+            self.watch();
+        }
+        if came || moved {
+            daemon.reconciler.persist.ring();
+        }
+        if went {
+            daemon.reconciler.prune.ring();
+        }
+    }
+
+    fn is_above_any(&self, folder: &Path) -> bool {
+        let mut after = self.folders.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
+        after.next().is_some_and(|next| next.starts_with(folder))
+    }
+
+    /// A cgroup's removal shows only in its parent. So does the parent's own, which ends the watch on it.
+    fn watch(&mut self) {
+        let mut above: Vec<_> = self.folders.iter().filter_map(|folder| folder.parent()).collect();
+        above.dedup();
+        let above = above.into_iter().flat_map(Path::ancestors);
+        self.lookout.watch(
+            above.filter(|folder| folder.starts_with(&self.mount)).map(|folder| (folder, AddWatchFlags::empty())),
+        );
+    }
+}
