@@ -17,9 +17,16 @@ pub enum AttachMode {
     Exclusive,
 }
 
+fn query(cgroup: BorrowedFd<'_>, effective: bool) -> Result<(u32, Vec<u32>), KernelError> {
+    sys::query(cgroup, effective).map_err(|error| match error.kind() {
+        std::io::ErrorKind::NotFound => KernelError::CgroupGone,
+        _ => KernelError::call("list a cgroup's filters")(error),
+    })
+}
+
 /// The ids of the filters attached to the cgroup itself, and their mode.
 pub fn attached(cgroup: BorrowedFd<'_>) -> Result<(AttachMode, Vec<u32>), KernelError> {
-    let (flags, ids) = sys::query(cgroup, false).map_err(KernelError::call("list a cgroup's filters"))?;
+    let (flags, ids) = query(cgroup, false)?;
     let mode = match flags {
         _ if flags & BPF_F_ALLOW_MULTI != 0 || ids.is_empty() => AttachMode::Multi,
         _ if flags & BPF_F_ALLOW_OVERRIDE != 0 => AttachMode::Override,
@@ -30,7 +37,7 @@ pub fn attached(cgroup: BorrowedFd<'_>) -> Result<(AttachMode, Vec<u32>), Kernel
 
 /// The ids of all filters that run for the cgroup's processes: its own first, then each ancestor's.
 pub fn in_force(cgroup: BorrowedFd<'_>) -> Result<Vec<u32>, KernelError> {
-    Ok(sys::query(cgroup, true).map_err(KernelError::call("list a cgroup's filters"))?.1)
+    Ok(query(cgroup, true)?.1)
 }
 
 /// Detaches another tool's filter. One that is attached by a link cannot be.

@@ -37,6 +37,9 @@ pub enum KernelError {
         /// The cause.
         source: io::Error,
     },
+    /// The cgroup was removed while it was open.
+    #[error("the cgroup has been removed")]
+    CgroupGone,
     /// The pin folder is not on a BPF file system.
     #[error("{} is not on a BPF file system", Text(.0.display()))]
     NotBpffs(PathBuf),

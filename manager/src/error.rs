@@ -154,6 +154,7 @@ impl Error {
         let hint = match self {
             Self::Unmet(_) | Self::Unconfirmed(_) => return self.shortfalls().find_map(Shortfall::hint),
             Self::RootCgroup => "pass --allow-root if that is what you want",
+            Self::NoDevice(_) => "if its driver is yet to be loaded, a rule can wait for it with --optional",
             Self::NoClaim(_) => "`cgdev claims` lists them",
             Self::NoPrivilege => "run it with sudo",
             Self::UserNamespace => "manage the cgroup from the host",
@@ -256,6 +257,7 @@ impl Internal for StoreError {
 impl Internal for KernelError {
     fn into_error(self) -> Error {
         match self {
+            Self::CgroupGone => Error::NoCgroup(self.to_string()),
             Self::NotBpffs(_) => Error::NoBpffs(self.to_string()),
             Self::NewerLayout { .. } => Error::NewerFormat(self.to_string()),
             Self::Exposed(path) => Error::Exposed(path),

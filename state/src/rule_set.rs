@@ -133,13 +133,6 @@ impl RuleSet {
         self.base.iter().map(|rule| (None, rule)).chain(edits)
     }
 
-    /// Replaces each rule for which `replace` gives another.
-    pub fn replace_rules(&mut self, mut replace: impl FnMut(&Rule) -> Option<Rule>) {
-        for rules in [&mut self.base].into_iter().chain(self.edits.values_mut()) {
-            rules.iter_mut().for_each(|rule| *rule = replace(rule).unwrap_or_else(|| rule.clone()));
-        }
-    }
-
     /// The number of rules, base and edits together.
     pub fn rule_count(&self) -> usize {
         self.base.len() + self.edits.values().map(Vec::len).sum::<usize>()

@@ -48,7 +48,9 @@ impl Hierarchy {
                 let folder = std::fs::File::open(format!("/proc/thread-self/fd/{}/.", fd.as_raw_fd())).ok();
                 let folder =
                     folder.filter(is_cgroup2).ok_or_else(|| Error::bad_target(target, "it is no cgroup2 folder"))?;
-                return self.adopt_folder(folder).map(Located::Live);
+                // A descriptor outlives its cgroup.
+                let cgroup = self.adopt_folder(folder)?;
+                return self.reopen(cgroup.id, &cgroup.path).map(Located::Live);
             }
         };
         Ok(self.at_path(&path)?.map_or(Located::Absent(path), Located::Live))

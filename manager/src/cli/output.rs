@@ -132,20 +132,21 @@ pub(super) fn counted(count: usize, noun: &str) -> String {
 }
 
 /// Prints help, the version, or what is wrong with the arguments.
-pub(super) fn usage_error(error: &clap::Error) -> ExitCode {
+pub(super) fn usage_error(mut error: clap::Error) -> ExitCode {
     if !error.use_stderr() {
         let _ = error.print();
         return ExitCode::SUCCESS;
     }
     // clap repeats the argument that it refuses, as it was typed.
-    let mut message = error.to_string();
     for kind in [ContextKind::InvalidValue, ContextKind::InvalidArg, ContextKind::InvalidSubcommand] {
-        if let Some(ContextValue::String(typed)) =
-            error.get(kind).filter(|typed| Text(typed).to_string() != typed.to_string())
-        {
-            message = message.replace(typed.as_str(), &Text(typed).to_string());
+        let escaped = error.get(kind).map(|typed| (typed.to_string(), Text(typed).to_string()));
+        if let Some((_, escaped)) = escaped.filter(|(typed, escaped)| typed != escaped) {
+            error.insert(kind, ContextValue::String(escaped));
+            // Its tips repeat it too.
+            error.remove(ContextKind::Suggested);
         }
     }
+    let message = error.to_string();
     let _ = io::stderr().write_all(message.as_bytes());
 
     let lenient = <super::Cli as clap::CommandFactory>::command().ignore_errors(true).try_get_matches().ok();

@@ -2,7 +2,9 @@
 //! cgroup is then wide open.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use cgdev_ebpf::Pins;
 use nix::mount::{MsFlags, mount};
@@ -19,18 +21,24 @@ pub(crate) struct Bpffs {
     pub(crate) pins: Pins,
     /// A folder that the user named is the user's word that it lasts.
     named: bool,
+    /// The device of the default bpffs when it was last found to be the host's, which spares reading mount tables.
+    approved: AtomicU64,
 }
 
 impl Bpffs {
     pub(crate) fn new(named: Option<&Path>) -> Self {
         let root = named.map_or_else(|| Path::new(MOUNT_POINT).join("cgdev"), Path::to_owned);
-        Self { pins: Pins::new(root), named: named.is_some() }
+        Self { pins: Pins::new(root), named: named.is_some(), approved: AtomicU64::new(0) }
     }
 
     /// Checks that pins can be made and would last, and tells whether a bpffs has to be mounted first.
     pub(crate) fn check(&self) -> Result<bool> {
         if self.named {
             return self.pins.check().lift().map(|()| false);
+        }
+        let device = std::fs::metadata(MOUNT_POINT).map_or(u64::MAX, |point| point.dev());
+        if self.approved.load(Ordering::Relaxed) == device {
+            return Ok(false);
         }
         let ours = mounts::of("thread-self")?;
         // Process 1 is the host's only in the host's pid namespace. Unlike its namespaces, its mounts are always readable.
@@ -39,7 +47,10 @@ impl Bpffs {
         let mounted =
             ours.iter().rfind(|mount| mount.filesystem == b"bpf" && self.pins.root().starts_with(&mount.point));
         match mounted.filter(|_| self.pins.check().is_ok()) {
-            Some(mounted) if on_host || hosts.iter().any(|host| host.device == mounted.device) => Ok(false),
+            Some(mounted) if on_host || hosts.iter().any(|host| host.device == mounted.device) => {
+                self.approved.store(device, Ordering::Relaxed);
+                Ok(false)
+            }
             Some(_) => Err(Error::NoBpffs(format!(
                 "{MOUNT_POINT} is not known to be the host's, and pins on a private one vanish with its mount namespace"
             ))),

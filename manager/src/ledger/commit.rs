@@ -133,6 +133,11 @@ impl Session<'_> {
     /// Puts the last record in force, which its writer did not live to do.
     pub(super) fn finish(&mut self) -> Result<()> {
         self.guarded(|store| store.sync())?;
+        self.enforce_unapplied()?;
+        self.testify()
+    }
+
+    fn enforce_unapplied(&self) -> Result<()> {
         let applied = self.testimony().map_or(0, |testimony| testimony.applied);
         let keys = self.store.touched_since(applied).map_or_else(|| self.store.keys(), <[Key]>::to_vec);
         let mut updates = Vec::new();
@@ -156,13 +161,15 @@ impl Session<'_> {
                 }
             }
         }
-        self.testify()
+        Ok(())
     }
 
     /// Writes the store anew after a failed sync, whose pages the kernel may have marked clean and never written.
     pub(crate) fn regain_trust(&mut self) -> Result<()> {
+        // A snapshot no longer says which entries the last record removed, so their filters go first.
+        self.enforce_unapplied()?;
         self.guarded(|store| store.compact())?;
-        self.finish()
+        self.testify()
     }
 
     /// Replaces a damaged store with what is readable of it and `mended`, and gives where the old files are kept.

@@ -6,6 +6,7 @@ use cgdev_state::{Entry, Key};
 use rustc_hash::FxHashMap;
 
 use super::Manager;
+use super::blockers::Scope;
 use super::plan::{Plan, Step};
 use crate::ledger::{Goal, Session, Update};
 use crate::outcome::Versions;
@@ -71,6 +72,10 @@ impl Manager {
         let (mut drafts, mut places, mut outcomes) = (Vec::<Draft>::new(), FxHashMap::default(), Vec::new());
         let (mut positions, mut gone) = (Vec::new(), Vec::new());
         for plan in &mut plans {
+            if plan.id.is_none() {
+                // The cgroup may have appeared, and been given a policy, while the lock was waited for.
+                plan.id = self.hierarchy().at_path(&plan.path)?.map(|cgroup| cgroup.id);
+            }
             let place = *places.entry(plan.id.ok_or_else(|| plan.path.clone())).or_insert(drafts.len());
             if place == drafts.len() {
                 drafts.push(Draft::load(&session, plan.id, &plan.path)?);
@@ -123,18 +128,26 @@ impl Manager {
     fn judge(&self, session: &Session<'_>, plan: &Plan, update: &Update, outcome: &mut Outcome) {
         let Some((entry, goal)) = &update.after else { return };
         let blockers = |rules, scope| {
-            let found = self.blockers(session, update, rules, scope);
-            found.unwrap_or_else(|error| vec![Shortfall::unfinished(format_args!("the change is made, but {error}"))])
+            let found = self.blockers(session, update, rules, scope).and_then(|found| match &outcome.versions.after {
+                // What the batch itself goes on to deny does not block this change, just as it would not one by one.
+                Some(then) if !found.is_empty() && !Arc::ptr_eq(then, entry) => {
+                    let after = Some((Arc::clone(then), Goal::of(then)?));
+                    self.blockers(session, &Update { after, ..update.clone() }, rules, scope)
+                }
+                _ => Ok(found),
+            });
+            found.unwrap_or_else(|error| match error {
+                Error::NoCgroup(_) => Vec::new(),
+                error => vec![Shortfall::unfinished(format_args!("the change is made, but {error}"))],
+            })
         };
         match &plan.step {
             Step::Edit { verdict: Verdict::Deny, .. } if goal.audit => {
                 outcome.shortfalls.push(Shortfall::Auditing { cgroup: plan.path.clone() });
             }
-            Step::Edit { verdict: Verdict::Allow, rules, .. } => {
-                outcome.shortfalls = blockers(rules, super::blockers::Scope::Edits)
-            }
+            Step::Edit { verdict: Verdict::Allow, rules, .. } => outcome.shortfalls = blockers(rules, Scope::Edits),
             Step::Set { .. } => {
-                let blocked = blockers(&entry.rules.base, super::blockers::Scope::Base);
+                let blocked = blockers(&entry.rules.base, Scope::Base);
                 outcome.warnings.extend(blocked.into_iter().map(|shortfall| Warning::Limited { shortfall }));
             }
             _ => {}

@@ -73,6 +73,7 @@ impl Policy {
         let config: Config = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
             let (line, column) = (error.line(), error.column());
             let cause = error.to_string().trim_end_matches(&format!(" at line {line} column {column}")).to_owned();
+            let cause = if error.is_data() { cause } else { format!("not valid JSON: {cause}") };
             FileError::Invalid { path: path.to_owned(), line, column, cause }
         })?;
         let list = config.linux.and_then(|linux| linux.resources?.devices).map_or_else(Vec::new, |list| list.0);

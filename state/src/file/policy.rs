@@ -55,10 +55,25 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     }
 }
 
+/// A TOML string that is also safe in a terminal. The `toml` crate escapes only what the format demands.
+fn quoted(text: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        c if crate::text::steers(c) => format!("\\u{:04X}", u32::from(c)),
+        c => c.into(),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+}
+
 impl Policy {
     /// Reads a policy file. Its default is deny unless it says otherwise.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, FileError> {
         let file: PolicyFile = read_toml(path.as_ref())?;
+        if let PolicyFile { default: None, preset: None, rules: None } = file {
+            // This is what a failed export leaves, and it would take every device away.
+            let cause = "the file is empty; write `default = \"deny\"` if nothing is to be allowed".to_owned();
+            return Err(FileError::Invalid { path: path.as_ref().to_owned(), line: 1, column: 1, cause });
+        }
         let policy = Self::new(file.default.map_or(Verdict::Deny, |default| default.0));
         let policy = file.preset.into_iter().fold(policy, |policy, preset| policy.preset(preset.0));
         let rules = file.rules.into_iter().flat_map(|rules| rules.0);
@@ -70,7 +85,7 @@ impl Policy {
         let mut text = format!("default = \"{}\"\nrules = [\n", self.default);
         for (verdict, device) in &self.rules {
             let optional = if device.is_optional() { ", optional = true" } else { "" };
-            let _ = writeln!(text, "  {{ {verdict} = {}{optional} }},", toml::Value::String(device.spelling()));
+            let _ = writeln!(text, "  {{ {verdict} = {}{optional} }},", quoted(&device.spelling()));
         }
         text + "]\n"
     }

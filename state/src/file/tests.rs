@@ -45,6 +45,7 @@ fn errors_in_a_policy_file_give_the_place_and_the_cause() {
         ("rules = [\n  { allow = \"c 5000:0\" },\n]", "FILE:2:13: major `5000` is out of range"),
         ("rules = [\n{ allow = \"a\", deny = \"a\" }]", "a rule has either `allow` or `deny`"),
         ("rules = [\"c 1:3\"]", "expected a rule such as"),
+        ("# nothing\n", "FILE:1:1: the file is empty"),
         ("default = \"maybe\"", "FILE:1:11: `maybe` is not `allow` or `deny`"),
     ] {
         let error = toml(text).unwrap_err();
@@ -74,6 +75,7 @@ fn oci_wildcards_are_read_as_runtimes_write_them() {
 fn a_misspelt_oci_key_is_no_wildcard() {
     assert!(oci(r#"{"allow": true, "majr": 8}"#).unwrap_err().contains("unknown field `majr`"));
     assert!(oci(r#"{"allow": true, "major": -2}"#).unwrap_err().contains("major `-2` is out of range"));
+    assert!(oci("// none").unwrap_err().contains("not valid JSON"));
     assert!(oci(r#"{"major": 8}"#).unwrap_err().starts_with("FILE:1:"));
 }
 

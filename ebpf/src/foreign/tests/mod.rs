@@ -32,7 +32,8 @@ fn assert_agrees(program: &[Insn], table: &Table, extra: &[(u32, u32)]) {
     }
     for (major, minor) in devices {
         for (device_type, code) in [(DeviceType::Block, BPF_DEVCG_DEV_BLOCK), (DeviceType::Char, BPF_DEVCG_DEV_CHAR)] {
-            let passes = |access: u32| interpreter::run(program, [access << 16 | code as u32, major, minor]) << access;
+            let run = |access: u32| interpreter::run(program, [access << 16 | code as u32, major, minor]);
+            let passes = |access: u32| if access & 1 == 1 && access > 1 { run(1) & run(access - 1) } else { run(access) } << access;
             let node = Node::new(device_type, major, minor).unwrap();
             assert_eq!(table.get(node), Requests((0..8).map(passes).sum::<u32>() as u8), "on {node:?}");
         }

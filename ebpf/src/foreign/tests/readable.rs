@@ -32,6 +32,13 @@ fn a_deny_that_lets_a_wider_request_through_is_read_as_it_behaves() {
 }
 
 #[test]
+fn mknod_and_opens_that_separate_rules_allow_are_all_permitted() {
+    let mknod = Rule { major: None, minor: None, access: 1, allow: true };
+    let table = read(&chain(&[mknod, Rule { major: Some(195), access: 6, ..mknod }])).unwrap();
+    assert_eq!(on_char(&table, 195, 0), Requests::ALL);
+}
+
+#[test]
 fn ten_thousand_rules_fit_the_budget_however_they_are_spread() {
     for majors in [1, 4096] {
         let device = |n: u32| (n * 2731 % majors, n * 104_729 % (1 << 19) * 2);
