@@ -1,0 +1,59 @@
+//! A whole durable change: validate, lower, load, sync and swap.
+
+use std::fs::File;
+use std::io::Write;
+
+use anyhow::Result;
+use cgdev_tests::{Sandbox, cgdev};
+
+use crate::rules::scattered;
+use crate::table::{Goal, ratio};
+use crate::timing::{in_turns, time, time_process};
+
+pub fn run(sandbox: &Sandbox) -> Result<()> {
+    let manager = sandbox.manager();
+    let change = |rules: usize| {
+        let (manager, cgroup) = (&manager, sandbox.cgroup(format!("library-{rules}")));
+        move |round| {
+            let policy = scattered(rules, round);
+            time(|| manager.set(&cgroup, policy))
+        }
+    };
+    let mut file = File::options().create_new(true).append(true).open(sandbox.path("bare"))?;
+    let mut append = |_| time(|| file.write_all(&[1; 256]).and_then(|()| file.sync_data()));
+    let [bare, small, medium, large] =
+        in_turns(300, [&mut append, &mut change(16), &mut change(1024), &mut change(10_000)])?;
+    let against = "an append and `fdatasync`";
+    ratio("A new policy of 16 rules", &small, against, &bare, Goal::None);
+    ratio("A new policy of 1,024 rules", &medium, against, &bare, Goal::None);
+    ratio("A new policy of 10,000 rules", &large, against, &bare, Goal::None);
+    ratio("A new policy of 1,024 rules", &medium, "one of 16", &small, Goal::within(3.0));
+
+    // Two other cgroups keep both tables loaded.
+    let job = sandbox.cgroup("shared");
+    (0..2)
+        .try_for_each(|seed| manager.set(&sandbox.cgroup(format!("keeper-{seed}")), scattered(16, seed)).map(drop))?;
+    let mut switch = |round| {
+        let policy = scattered(16, round % 2);
+        time(|| manager.set(&job, policy))
+    };
+    let [bare, loaded] = in_turns(1000, [&mut append, &mut switch])?;
+    ratio("A change to a table that is already loaded", &loaded, against, &bare, Goal::within(1.5));
+
+    // A process reads its whole store, so each size has one to itself.
+    let process = |rules: usize| {
+        let cgroup = sandbox.cgroup(format!("process-{rules}"));
+        move |round| {
+            let file = sandbox.write("policy.toml", scattered(rules, round).to_toml());
+            let (state, pins) =
+                (sandbox.path(format!("state-{rules}")), sandbox.pins_dir().with_file_name(rules.to_string()));
+            time_process(
+                cgdev!(sandbox, "set", &cgroup, "--file", file, "--state-dir", state, "--bpffs", pins).to_command(),
+            )
+        }
+    };
+    let [small, medium, large] = in_turns(200, [&mut process(16), &mut process(1024), &mut process(10_000)])?;
+    ratio("A `cgdev set --file` process, 1,024 rules", &medium, "one of 16", &small, Goal::within(3.0));
+    ratio("A `cgdev set --file` process, 10,000 rules", &large, "one of 16", &small, Goal::None);
+    Ok(())
+}

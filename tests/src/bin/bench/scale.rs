@@ -1,0 +1,70 @@
+//! How the cost of a change grows with the number of cgroups.
+
+use anyhow::{Result, ensure};
+use cgdev::{Change, Config, Manager, Policy};
+use cgdev_tests::{Cgroup, Sandbox, cgdev};
+
+use crate::rules::{device, scattered};
+use crate::table::{Goal, ratio};
+use crate::timing::{in_turns, time, time_process};
+
+/// Managed cgroups with a store and pins of their own.
+pub struct Fleet {
+    pub config: Config,
+    pub manager: Manager,
+    pub cgroups: Vec<Cgroup>,
+}
+
+impl Fleet {
+    pub fn new(sandbox: &Sandbox, size: usize) -> Result<Self> {
+        let (name, mut config) = (format!("fleet-{size}"), sandbox.config());
+        (config.state_dir, config.bpffs) = (sandbox.path(&name), Some(sandbox.pins_dir().with_file_name(&name)));
+        let cgroups: Vec<_> = (0..size).map(|index| sandbox.cgroup(format!("{name}/{index}"))).collect();
+        let manager = Manager::open(config.clone())?;
+        manager.batch(cgroups.iter().map(|cgroup| Change::set(cgroup, Policy::standard())))?;
+        Ok(Self { config, manager, cgroups })
+    }
+
+    fn change(&self, round: usize) -> Result<std::time::Duration> {
+        let policy = scattered(16, round);
+        time(|| self.manager.set(&self.cgroups[round % 10], policy))
+    }
+
+    fn allow(&self, sandbox: &Sandbox, round: usize) -> Result<std::time::Duration> {
+        let (state, pins) = (&self.config.state_dir, self.config.bpffs.clone().unwrap_or_default());
+        let (cgroup, device) = (&self.cgroups[round % 10], device(round).to_string());
+        time_process(cgdev!(sandbox, "allow", cgroup, device, "--state-dir", state, "--bpffs", pins).to_command())
+    }
+}
+
+pub fn run(sandbox: &Sandbox) -> Result<()> {
+    let (ten, thousand, many) = (Fleet::new(sandbox, 10)?, Fleet::new(sandbox, 1000)?, Fleet::new(sandbox, 10_000)?);
+    let [few, all] =
+        in_turns(200, [&mut |round| ten.allow(sandbox, round), &mut |round| thousand.allow(sandbox, round)])?;
+    ratio("A `cgdev allow` process among 1,000 cgroups", &all, "among 10", &few, Goal::within(1.5));
+    let [few, all] = in_turns(500, [&mut |round| ten.change(round), &mut |round| many.change(round)])?;
+    ratio("A change among 10,000 cgroups", &all, "among 10", &few, Goal::within(1.2));
+
+    let changes =
+        |seed| thousand.cgroups.iter().map(|cgroup| Change::set(cgroup, scattered(16, seed))).collect::<Vec<_>>();
+    let mut together = |round| {
+        let changes = changes(2 * round);
+        time(|| thousand.manager.batch(changes))
+    };
+    let mut singly = |round| {
+        let changes = changes(2 * round + 1);
+        time(|| changes.into_iter().try_for_each(|change| thousand.manager.apply(change).map(drop)))
+    };
+    let [batch, singles] = in_turns(9, [&mut together, &mut singly])?;
+    ratio("A batch giving 1,000 cgroups one policy", &batch, "1,000 single changes", &singles, Goal::Faster(3.0));
+
+    let recover = |fleet: &Fleet| {
+        time(|| {
+            ensure!(Manager::open(fleet.config.clone())?.recover()?.findings.is_empty(), "the cgroups are intact");
+            Ok(())
+        })
+    };
+    let [all, tenth] = in_turns(9, [&mut |_| recover(&many), &mut |_| recover(&thousand)])?;
+    ratio("Recovery of 10,000 intact cgroups", &all, "of 1,000", &tenth, Goal::None);
+    Ok(())
+}
