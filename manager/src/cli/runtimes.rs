@@ -56,7 +56,7 @@ pub(super) fn adopt(context: &Context, args: &AdoptArgs) -> Result<Exit> {
             rules(context, page, '+', &adoption.widened);
         }
         if !adoption.narrowed.is_empty() {
-            page.line("  these passed only in some combinations, and are now denied:");
+            page.line("  these passed only in some combinations, and are now denied (an allow is an exception):");
             rules(
                 context,
                 page,

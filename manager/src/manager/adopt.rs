@@ -34,7 +34,8 @@ pub struct Adoption {
     pub unit: Option<String>,
     /// The stored allows that those filters blocked, and that now take effect.
     pub widened: Vec<OwnedRule>,
-    /// The accesses that those filters let pass only in some combinations, and that are now denied.
+    /// The accesses that those filters let pass only in some combinations, and that are now denied. The last
+    /// rule that matches decides, so an allow is an exception to the denies before it.
     pub narrowed: Vec<Rule>,
 }
 
