@@ -8,34 +8,27 @@ use xshell::{Shell, cmd};
 
 use crate::workspace;
 
-/// Builds `cgdev` and the programs that the tests call.
-pub fn binaries(sh: &Shell) -> Result<Vec<PathBuf>> {
-    executables(sh, &["build", "-p", "cgdev", "-p", "cgdev-tests", "--bins"], "bin")
-}
+/// The programs that the tests call.
+const BINARIES: [&str; 2] = ["cgdev", "probe"];
 
-/// Those of the binaries that an earlier build left.
-pub fn last_built() -> Vec<PathBuf> {
-    let folder = workspace::target_dir().join("debug");
-    ["cgdev", "probe"].into_iter().map(|name| folder.join(name)).filter(|path| path.is_file()).collect()
-}
-
-/// Builds the tests that need the guest.
-pub fn test_binary(sh: &Shell) -> Result<PathBuf> {
-    executables(sh, &["test", "-p", "cgdev-tests", "--test", "vm", "--features", "vm", "--no-run"], "test")?
-        .pop()
+/// Builds the programs, and the tests that need the guest. Gives the binary of the tests.
+pub fn build(sh: &Shell) -> Result<PathBuf> {
+    // With the selection of `cargo xtask test`, dependencies get the same features and are not compiled again.
+    let selection = ["--workspace", "--features", "cgdev-tests/vm", "--bins", "--test", "vm"];
+    let cargo = workspace::cargo();
+    let messages = cmd!(sh, "{cargo} build {selection...} --message-format=json-render-diagnostics").read()?;
+    messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter(|message| message["target"]["kind"][0] == "test")
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
         .context("cargo built no test binary")
 }
 
-/// Runs cargo, and returns the executables of one kind of target that it made.
-fn executables(sh: &Shell, args: &[&str], kind: &str) -> Result<Vec<PathBuf>> {
-    let cargo = std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
-    let messages = cmd!(sh, "{cargo} {args...} --message-format=json-render-diagnostics").read()?;
-    Ok(messages
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .filter(|message| message["target"]["kind"][0] == kind)
-        .filter_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .collect())
+/// Those of the programs that have been built.
+pub fn binaries() -> Vec<PathBuf> {
+    let folder = workspace::target_dir().join("debug");
+    BINARIES.into_iter().map(|name| folder.join(name)).filter(|path| path.is_file()).collect()
 }
 
 /// The names of the tests that some filters select.

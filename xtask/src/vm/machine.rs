@@ -48,10 +48,10 @@ impl Machine {
         for port in [&output, &status] {
             command.args(["-serial", &format!("file:{}", path_of(port))]);
         }
-        command.args(["-device", "nvme,serial=cgdev"]);
-        for (id, disk) in [(1, &self.disk), (2, payload)] {
-            command.args(["-drive", &format!("id=disk{id},if=none,format=raw,cache=unsafe,file={}", path_of(disk))]);
-            command.args(["-device", &format!("nvme-ns,drive=disk{id},nsid={id},shared=off")]);
+        // Newer kernels name the disks of one bus in no fixed order, so each has a bus of its own.
+        for (id, disk, device) in [("root", &self.disk, "nvme,serial=cgdev"), ("payload", payload, "virtio-blk-pci")] {
+            command.args(["-drive", &format!("id={id},if=none,format=raw,cache=unsafe,file={}", path_of(disk))]);
+            command.args(["-device", &format!("{device},drive={id}")]);
         }
 
         let mut qemu = Qemu::spawn(&mut command, self.timeout)?;

@@ -9,7 +9,7 @@ mod qemu;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
 use self::cargo::Selection;
@@ -57,8 +57,8 @@ pub fn run(args: Args) -> Result<()> {
     system::apt_install(&sh, &["binutils", "e2fsprogs", "mmdebstrap", "qemu-system-x86"])?;
 
     let payload = Payload::new(&sh)?;
-    let binaries = if args.no_build { cargo::last_built() } else { cargo::binaries(&sh)? };
-    for binary in binaries {
+    let tests = (!args.no_build).then(|| cargo::build(&sh)).transpose()?;
+    for binary in cargo::binaries() {
         payload.add_binary(&binary, binary.file_name().unwrap_or_default())?;
     }
     for path in ["packaging", "docs", "README.md"].map(|name| workspace::root().join(name)) {
@@ -72,7 +72,7 @@ pub fn run(args: Args) -> Result<()> {
 
     let (job, job_after_reboot) = match &args.exec {
         Some(command) => (script(command), None),
-        None => test_jobs(&sh, &payload, &args.filters)?,
+        None => test_jobs(&sh, &payload, &tests.context("--no-build needs --exec")?, &args.filters)?,
     };
 
     let archive = payload.pack(&job)?;
@@ -88,11 +88,10 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// Adds the test binary to the payload. Returns the job that runs it, and the one for a second boot if any is needed.
-fn test_jobs(sh: &Shell, payload: &Payload, filters: &[String]) -> Result<(String, Option<String>)> {
-    let binary = cargo::test_binary(sh)?;
-    let Selection { before_reboot, after_reboot } = Selection::list(sh, &binary, filters)?;
+fn test_jobs(sh: &Shell, payload: &Payload, binary: &Path, filters: &[String]) -> Result<(String, Option<String>)> {
+    let Selection { before_reboot, after_reboot } = Selection::list(sh, binary, filters)?;
     ensure!(!before_reboot.is_empty() || !after_reboot.is_empty(), "no VM test matches {filters:?}");
-    payload.add_binary(&binary, TEST_BINARY.as_ref())?;
+    payload.add_binary(binary, TEST_BINARY.as_ref())?;
 
     let job = |options: &str, names: &[String]| {
         let names: String = names.iter().map(|name| format!(" {}", quoted(name))).collect();
