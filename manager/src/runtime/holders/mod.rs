@@ -99,7 +99,7 @@ pub(crate) fn within(cgroup: &Path, wanted: &dyn Fn(Node) -> bool) -> Result<Sca
         (hidden, "outside this pid namespace; run cgdev in the host's"),
         (!settled, "as fast as they start; freeze the cgroup and try again"),
     ];
-    let causes = blind_spots.into_iter().filter_map(|(applies, why)| applies.then(|| io::Error::other(why)));
+    let causes = blind_spots.into_iter().filter(|(applies, _)| *applies).map(|(_, why)| io::Error::other(why));
     all.uninspected.extend(causes.map(|cause| Uninspected { pid: None, cause }));
     Ok(all)
 }
