@@ -82,12 +82,12 @@ pub(crate) fn decode(image: &[u8]) -> Option<(Header, Table)> {
     let mut rows = rustc_hash::FxHashMap::default();
     for major in majors {
         let start = u64::from(major % (1 << KEY_SHIFT));
-        if !rows.contains_key(&start) {
+        if let std::collections::hash_map::Entry::Vacant(unseen) = rows.entry(start) {
             let entries = ranges.get(start as usize..)?.iter().map(|&entry| u64::from_ne_bytes(entry));
             let row = entries.take_while(|entry| entry >> ROW_SHIFT == start);
             let mut row = row.map(|entry| ((entry >> MINOR_SHIFT) as u32 % MINORS, Requests(entry as u8))).peekable();
             row.peek().filter(|first| first.0 == 0)?;
-            rows.insert(start, builder.add_row(row).ok()?);
+            unseen.insert(builder.add_row(row).ok()?);
         }
         builder.place(major >> KEY_SHIFT, rows[&start]);
     }

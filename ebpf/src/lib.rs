@@ -19,4 +19,4 @@ pub use error::KernelError;
 pub use link::Link;
 pub use pins::{Loader, Pins, probe};
 pub use program::{Program, Reading};
-pub use witness::{Testimony, Witness};
+pub use witness::{Testimony, Witness, is_witnessed};

@@ -53,11 +53,14 @@ impl Pins {
 
     /// Checks that the folder is, or would be made, on a BPF file system.
     pub fn check(&self) -> Result<(), KernelError> {
-        let existing = self.root.ancestors().find_map(|folder| statfs(folder).ok());
-        match existing.is_some_and(|found| found.filesystem_type() == BPF_FS_MAGIC) {
-            true => Ok(()),
-            false => Err(KernelError::NotBpffs(self.root.clone())),
+        let existing = self.root.ancestors().find_map(|folder| Some((folder, statfs(folder).ok()?)));
+        let Some((folder, _)) = existing.filter(|(_, found)| found.filesystem_type() == BPF_FS_MAGIC) else {
+            return Err(KernelError::NotBpffs(self.root.clone()));
+        };
+        if self.root.strip_prefix(folder).is_ok_and(|new| new.as_os_str().as_encoded_bytes().contains(&b'.')) {
+            return Err(KernelError::pin("create", &self.root)(std::io::Error::other("bpffs takes no dots in names")));
         }
+        Ok(())
     }
 
     /// Makes the folders that are missing, and checks that nobody but root can remove a pin.

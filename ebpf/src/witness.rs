@@ -12,6 +12,7 @@ use crate::pins::open_map;
 use crate::program::create_map;
 use crate::{KernelError, Pins};
 
+const NAME: &str = "cgdev_witness";
 const LAYOUT_VERSION: u32 = 1;
 
 /// What the witness says.
@@ -61,6 +62,16 @@ impl Witness {
     }
 }
 
+/// Whether the kernel has a witness of this store and boot, wherever that is pinned.
+pub fn is_witnessed(store: [u8; 16], boot: [u8; 16]) -> bool {
+    let witnesses = aya::maps::loaded_maps().flatten().filter(|map| map.name() == NAME.as_bytes());
+    let read = |id| Array::<_, Bytes>::try_from(Map::Array(MapData::from_id(id).ok()?)).ok()?.get(&0, 0).ok();
+    witnesses
+        .filter_map(|map| read(map.id()))
+        .map(bytemuck::cast)
+        .any(|value: Value| (value.store, value.boot) == (store, boot))
+}
+
 impl Pins {
     /// The witness, unless the pins are new or lost.
     pub fn witness(&self) -> Result<Option<Witness>, KernelError> {
@@ -77,7 +88,7 @@ impl Pins {
 
     /// Makes the witness. It is filled before it is pinned, so it is never seen blank.
     pub fn create_witness(&self, testimony: Testimony) -> Result<Witness, KernelError> {
-        let map = create_map("cgdev_witness", bpf_map_type::BPF_MAP_TYPE_ARRAY, (4, size_of::<Value>()), 1, 0)?;
+        let map = create_map(NAME, bpf_map_type::BPF_MAP_TYPE_ARRAY, (4, size_of::<Value>()), 1, 0)?;
         let fd = map.fd().as_fd().try_clone_to_owned().map_err(KernelError::call("open the witness"))?;
         let map = Map::Array(map).try_into().map_err(KernelError::call("open the witness"))?;
         let mut witness = Witness { map, testimony };

@@ -75,7 +75,7 @@ impl Decision {
             (_, Tool::Cgdev, Some(Reason::Edit { owner, .. })) => {
                 format!("`cgdev allow {target} {device} --owner {}` lifts that deny", quoted(owner))
             }
-            (_, Tool::Cgdev, Some(_)) => format!("`cgdev allow {target} {device}` allows it there too"),
+            (_, Tool::Cgdev, Some(_)) => format!("`cgdev allow {target} {device}` allows it"),
             (_, Tool::Cgdev, None) => {
                 "that filter is not this store's; see `cgdev verify`, or use its own --state-dir".to_owned()
             }

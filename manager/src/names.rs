@@ -6,7 +6,7 @@ use std::path::Path;
 
 use cgdev_state::{Named, Referent, Subject};
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use procfs::FromBufRead;
 use wildmatch::WildMatch;
 
@@ -38,17 +38,32 @@ impl<'a> Resolver<'a> {
     /// The rule for a device, with `rwm` unless it says otherwise. Its referents keep their places.
     pub(crate) fn rule(&self, verdict: Verdict, device: &Device) -> Result<Rule> {
         let access = device.access().unwrap_or(Access::all());
-        let name = match device.designation() {
-            Designation::Name(name) => name,
-            Designation::Numbers(selector) => return Ok(Rule::new(verdict, *selector, access)),
-            _ => return Err(Error::invalid(format_args!("{device} is of an unknown form"))),
-        };
-        let optional = device.is_optional();
+        match device.designation() {
+            Designation::Name(name) => self.named_rule(verdict, name, access, device.is_optional()),
+            Designation::Numbers(selector) => Ok(Rule::new(verdict, *selector, access)),
+            _ => Err(Error::invalid(format_args!("{device} is of an unknown form"))),
+        }
+    }
+
+    fn named_rule(&self, verdict: Verdict, name: &Name, access: Access, optional: bool) -> Result<Rule> {
+        // `/dev/stdin` and `/proc/PID/root/…` would lead elsewhere next time, and a tenant may choose where.
+        if let Name::Path(path) = name
+            && self.open_with(Path::new(path), ResolveFlag::RESOLVE_NO_MAGICLINKS).is_err()
+            && let Ok((node, _)) = self.node(Path::new(path))
+        {
+            return Ok(Rule::new(verdict, node, access));
+        }
         let (name, resolution, referents) = match self.resolve(name, verdict) {
             Ok((name, referents)) if referents.is_empty() => {
                 return Err(Error::invalid(format_args!("{} has no device node: claim it instead", Text(name))));
             }
+            Ok((name, referents)) if referents.iter().all(|referent| !referent.access.intersects(access)) => {
+                return Err(Error::invalid(format_args!("the spec of {} gives none of `{access}`", Text(name))));
+            }
             Ok((name, referents)) => (name, Resolution::Resolved, referents),
+            Err(Error::NoDevice(_)) if let Some(letters) = self.misspelt_access(name) => {
+                return Err(crate::ParseError::Access(letters.to_owned()).into());
+            }
             Err(Error::NoDevice(_)) if optional => (name.clone(), Resolution::Pending, Vec::new()),
             Err(error) => return Err(error),
         };
@@ -56,9 +71,27 @@ impl<'a> Resolver<'a> {
         Ok(Subject::Named(Box::new(named)).into_rule(verdict, access))
     }
 
+    /// What follows the last colon of a path that is a node without it, as in `/dev/zero:rx`.
+    fn misspelt_access<'n>(&self, name: &'n Name) -> Option<&'n str> {
+        let Name::Path(path) = name else { return None };
+        let (path, letters) = path.rsplit_once(':').filter(|(_, letters)| letters.chars().all(char::is_alphabetic))?;
+        self.node(Path::new(path)).ok().map(|_| letters)
+    }
+
+    /// Whether a name that was not found may only be hidden from this process.
+    pub(crate) fn may_be_hidden(&self, name: &Name) -> bool {
+        let in_dev = matches!(name, Name::Path(path) if path.starts_with("/dev/"));
+        in_dev && self.config.sysroot == Path::new("/") && !crate::host::sees_all_nodes()
+    }
+
     /// The devices that a question is about. Those of an accelerator are the ones that `verdict` would touch.
     pub(crate) fn selectors(&self, device: &Device, verdict: Verdict) -> Result<Vec<(Selector, Access)>> {
-        Ok(self.rule(verdict, &device.clone().optional(false))?.selectors().collect())
+        let Designation::Name(name) = device.designation() else {
+            return Ok(self.rule(verdict, device)?.selectors().collect());
+        };
+        let parts = self.named_rule(verdict, name, Access::all(), false)?;
+        // What was asked in so many words is asked, even where the name would grant less.
+        Ok(parts.selectors().map(|(selector, most)| (selector, device.access().unwrap_or(most))).collect())
     }
 
     /// The name to store, in which an index has become an id, and what it stands for.
@@ -127,14 +160,18 @@ impl<'a> Resolver<'a> {
 
     /// Opens with `O_PATH`, which no driver and no filter sees. Symlinks stay inside the sysroot.
     pub(crate) fn open(&self, path: &Path) -> Result<std::fs::File> {
+        self.open_with(path, ResolveFlag::empty())
+    }
+
+    fn open_with(&self, path: &Path, resolve: ResolveFlag) -> Result<std::fs::File> {
         let (sysroot, flags) = (&self.config.sysroot, OFlag::O_PATH | OFlag::O_CLOEXEC);
         let opened = if sysroot == Path::new("/") {
-            open(path, flags, nix::sys::stat::Mode::empty())
+            openat2(AT_FDCWD, path, OpenHow::new().flags(flags).resolve(resolve))
         } else {
             let root =
                 std::fs::File::open(sysroot).map_err(Error::cannot(format_args!("open {}", sysroot.display())))?;
             // The kernel gives up on `..` whenever anything at all is renamed or mounted meanwhile.
-            let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_IN_ROOT);
+            let how = OpenHow::new().flags(flags).resolve(resolve | ResolveFlag::RESOLVE_IN_ROOT);
             let mut attempts = (0..16).map(|_| openat2(&root, path, how));
             attempts.find(|attempt| !matches!(attempt, Err(Errno::EAGAIN))).unwrap_or(Err(Errno::EAGAIN))
         };

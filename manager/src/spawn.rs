@@ -22,6 +22,7 @@ pub(crate) fn spawn_into(
     procs: File,
     identity: Option<Identity>,
 ) -> io::Result<io::Result<Child>> {
+    keep_exit_statuses()?;
     let (mut ready, announce) = io::pipe()?;
     let prepare = move || {
         (&procs).write_all(b"0")?;
@@ -40,4 +41,20 @@ pub(crate) fn spawn_into(
         Err(error) if ready.read(&mut [0])? == 0 => Err(error),
         spawned => Ok(spawned),
     }
+}
+
+/// With `SIGCHLD` ignored, which is inherited, the kernel throws exit statuses away. A handler is left alone.
+fn keep_exit_statuses() -> io::Result<()> {
+    // SAFETY: the structure is plain integers, the first call only reads the disposition, and the second runs no code.
+    let result = unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        let read = libc::sigaction(libc::SIGCHLD, std::ptr::null(), &raw mut action);
+        if read == 0 && action.sa_sigaction == libc::SIG_IGN {
+            action.sa_sigaction = libc::SIG_DFL;
+            libc::sigaction(libc::SIGCHLD, &raw const action, std::ptr::null_mut())
+        } else {
+            read
+        }
+    };
+    Ok(nix::Error::result(result).map(drop)?)
 }

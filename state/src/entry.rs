@@ -47,7 +47,12 @@ pub enum Key {
         id: u64,
     },
     /// Whichever cgroup has this path: a persistent policy.
-    Persistent(CgroupPath),
+    Persistent {
+        /// The path.
+        path: CgroupPath,
+        /// Whether it is a path in another cgroup namespace than the host's, where it means another cgroup.
+        nested: bool,
+    },
 }
 
 /// What `adopt` took over.
@@ -83,6 +88,8 @@ pub struct Entry {
     pub rules: RuleSet,
     /// Whether changes are also kept under the path.
     pub persist: bool,
+    /// Whether that path is one in another cgroup namespace than the host's.
+    pub nested: bool,
     /// Whether cgdev made the cgroup for one command, and removes it once that is over.
     pub transient: bool,
     /// The accelerators that it holds.
@@ -100,6 +107,7 @@ impl Entry {
             path,
             rules: RuleSet::default(),
             persist: false,
+            nested: false,
             transient: false,
             claims: Vec::new(),
             adoption: None,
@@ -107,11 +115,16 @@ impl Entry {
         }
     }
 
+    /// What its [lasting](Self::lasting) part is kept under, if it is persistent.
+    pub fn persistent_key(&self) -> Option<Key> {
+        self.persist.then(|| Key::Persistent { path: self.path.clone(), nested: self.nested })
+    }
+
     /// The part that outlives the cgroup. Claims stay behind, and the fence does not, so that it fails closed.
     pub fn lasting(&self) -> Self {
         let mut rules = self.rules.clone();
         rules.edits.retain(|owner, _| owner.claim().is_none());
-        Self { rules, persist: true, ..Self::new(self.path.clone()) }
+        Self { rules, persist: true, nested: self.nested, ..Self::new(self.path.clone()) }
     }
 }
 

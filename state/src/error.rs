@@ -8,7 +8,7 @@ use crate::limits::{MAX_RANGES, MAX_RULES};
 #[non_exhaustive]
 pub enum ParseError {
     /// The text has none of the forms of a device.
-    #[error("`{}` is not a device: write it like `c 195:0 rw`, `/dev/nvidia0:rw`, `char-nvidia-uvm` or `gpu=0`", Text(.0))]
+    #[error("`{}` is not a device: write it like 'c 195:0 rw' (with the quotes), `/dev/nvidia0:rw`, `char-nvidia-uvm` or `gpu=0`", Text(.0))]
     Device(String),
     /// The access is empty or has a letter other than `r`, `w` and `m`.
     #[error("`{}` is not an access: use one or more of the letters r, w and m", Text(.0))]

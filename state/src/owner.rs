@@ -15,9 +15,11 @@ const CLAIM_PREFIX: &str = "claim:";
 pub struct Owner(String);
 
 impl Owner {
-    /// The owner of what `checkpoint repair` found in force and could not explain.
+    pub(crate) const REPAIR: &str = "repair";
+
+    /// The owner of the denies that `checkpoint repair` found in force and could not explain. It grants nothing.
     pub fn repair() -> Self {
-        Self("repair".to_owned())
+        Self(Self::REPAIR.to_owned())
     }
 
     /// The name.

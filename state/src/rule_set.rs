@@ -127,6 +127,12 @@ impl RuleSet {
         }
     }
 
+    /// Drops what can no longer decide anything, after rules were changed in place.
+    pub fn tidy(&mut self) {
+        [&mut self.base].into_iter().chain(self.edits.values_mut()).for_each(tidy);
+        self.edits.retain(|_, rules| !rules.is_empty());
+    }
+
     /// Every rule with its owner, if it is an edit.
     pub fn rules(&self) -> impl Iterator<Item = (Option<&Owner>, &Rule)> {
         let edits = self.edits.iter().flat_map(|(owner, rules)| rules.iter().map(move |rule| (Some(owner), rule)));
@@ -151,7 +157,7 @@ impl RuleSet {
             table = table.zip(&fence.table()?, |base, fenced| if fenced { Requests::NONE } else { base })?;
         }
         if !self.edits.is_empty() {
-            let edits = combine(&self.edits.values().collect::<Vec<_>>())?;
+            let edits = combine(&self.edits.iter().collect::<Vec<_>>())?;
             table = table.zip(&edits, |base, edits| Requests::permitting(edits.over(base.permitted())))?;
         }
         Ok(table)
@@ -171,6 +177,7 @@ impl RuleSet {
     fn explain_bit(&self, node: Node, bit: Access) -> Reason {
         let last = |rules: &[Rule]| rules.iter().rposition(|rule| rule.matches(node, bit));
         let edits = self.edits.iter().filter_map(|(owner, rules)| Some((owner, &rules[last(rules)?])));
+        let edits = edits.filter(|(owner, rule)| rule.verdict == Verdict::Deny || grants(owner));
         if let Some((owner, rule)) = edits.min_by_key(|(_, rule)| rule.verdict == Verdict::Allow) {
             return Reason::Edit { owner: owner.clone(), rule: rule.clone() };
         }
@@ -185,34 +192,62 @@ impl RuleSet {
     pub fn flatten(&self) -> Result<Policy, LimitError> {
         let mut flat = Self { default: self.default, ..Self::default() };
         flat.base = self.rules().map(|(_, rule)| rule.clone()).collect();
+        // A pending deny has no numbers to be made good below, and has to win over other owners once it resolves.
+        let pending = self
+            .edits
+            .values()
+            .flatten()
+            .filter(|rule| rule.verdict == Verdict::Deny && rule.selectors().next().is_none());
         // One list cannot say that a deny wins between owners, nor hold a fence; rules by number make that good.
         flat.base.extend(flat.table()?.rules_to_reach(&self.table()?)?);
+        flat.base.extend(pending.cloned());
         tidy(&mut flat.base);
         let rules = flat.base.iter().flat_map(|rule| rule.devices().into_iter().map(|device| (rule.verdict, device)));
         Ok(rules.fold(Policy::new(self.default), |policy, (verdict, device)| policy.rule(verdict, device)))
     }
 
-    /// Makes these rules give exactly the table that is in force, through edits of the owner `repair`.
+    /// Makes these rules give exactly the table that is in force.
+    ///
+    /// What they allow beyond it is denied by the owner `repair`. What they lack of it goes to the default owner, so
+    /// that the next `set` clears it.
     pub fn conform_to(&mut self, in_force: &Table) -> Result<(), LimitError> {
+        let widened = |table: &Table| {
+            table.zip(in_force, |own, kernel| Requests::permitting(own.permitted() | kernel.permitted()))
+        };
         // No edit overrides another owner's deny. One that the kernel no longer enforces was lifted by a lost change.
-        let mut outdated = Vec::new();
-        for (owner, rules) in &self.edits {
-            let contradicted = lower(rules, |opinion| opinion.deny)?
-                .zip(in_force, |denied, requests| denied.intersects(requests.permitted()))?;
-            outdated.extend(contradicted.find(Selector::ALL, |contradicted| contradicted).map(|_| owner.clone()));
+        for rules in self.edits.values_mut() {
+            for rule in
+                rules.iter_mut().filter(|rule| rule.verdict == Verdict::Deny && rule.selectors().next().is_some())
+            {
+                let holds = |bit: &Access| {
+                    rule.selectors().any(|(devices, _)| in_force.find(devices, |it| !it.passes(*bit)).is_some())
+                };
+                rule.access = rule.access.iter().filter(holds).collect();
+            }
+            let undenied = lower(rules, |opinion| Requests::permitting(!opinion.deny))?;
+            rules.extend(undenied.rules_to_reach(&widened(&undenied)?)?);
         }
-        self.edits.retain(|owner, _| !outdated.contains(owner));
-        let unexplained = self.table()?.rules_to_reach(in_force)?;
-        self.edit(&Owner::repair(), unexplained);
+        self.tidy();
+        let table = self.table()?;
+        let grants = table.rules_to_reach(&widened(&table)?)?;
+        self.edit(&Owner::default(), grants);
+        let denies = self.table()?.rules_to_reach(in_force)?;
+        self.edit(&Owner::repair(), denies);
         Ok(())
     }
 }
 
+/// The owner `repair` only takes access away: its allows are holes in its own denies.
+fn grants(owner: &Owner) -> bool {
+    owner.as_str() != Owner::REPAIR
+}
+
 /// The opinion of all owners together. Halving keeps many owners from costing their square.
-fn combine(owners: &[&Vec<Rule>]) -> Result<Table<Opinion>, LimitError> {
+fn combine(owners: &[(&Owner, &Vec<Rule>)]) -> Result<Table<Opinion>, LimitError> {
     match owners {
         [] => Ok(Table::uniform(Opinion::SILENT)),
-        [rules] => lower(rules, |opinion| opinion),
+        [(owner, rules)] if grants(owner) => lower(rules, |opinion| opinion),
+        [(_, rules)] => lower(rules, |opinion| Opinion { allow: Access::empty(), ..opinion }),
         _ => {
             let (first, second) = owners.split_at(owners.len() / 2);
             combine(first)?.zip(&combine(second)?, Opinion::beside)

@@ -99,8 +99,7 @@ fn open_within(start: BorrowedFd<'_>, relative: &Path, path: CgroupPath) -> Resu
     let how = OpenHow::new().flags(OFlag::O_DIRECTORY | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_XDEV);
     match openat2(start, relative, how) {
         Ok(folder) => Cgroup::new(folder.into(), path).map(Some),
-        Err(Errno::ENOENT | Errno::EXDEV | Errno::ENODEV) => Ok(None),
-        Err(Errno::ENOTDIR) => Err(Error::bad_target(path, "it is a file")),
+        Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EXDEV | Errno::ENODEV) => Ok(None),
         Err(Errno::ENAMETOOLONG) => Err(Error::bad_target(path, "a name in it is too long")),
         Err(errno) => Err(Error::cannot(format_args!("open cgroup {path}"))(errno)),
     }
@@ -112,6 +111,7 @@ pub(crate) struct Hierarchy {
     top: Cgroup,
     /// Where `top` is in the file tree.
     point: PathBuf,
+    nested: bool,
 }
 
 impl Hierarchy {
@@ -138,11 +138,19 @@ impl Hierarchy {
 
     fn at(point: PathBuf, path: PathBuf) -> Option<Self> {
         let folder = File::open(&point).ok().filter(is_cgroup2)?;
-        Some(Self { top: Cgroup::new(folder, CgroupPath::new(path)).ok()?, point })
+        let top = Cgroup::new(folder, CgroupPath::new(path)).ok()?;
+        let host_paths =
+            crate::host::in_host_cgroup_namespace() || (top.id == ROOT_ID && top.path.as_path() == Path::new("/"));
+        Some(Self { top, point, nested: !host_paths })
     }
 
     pub(crate) fn point(&self) -> &Path {
         &self.point
+    }
+
+    /// Whether paths are those of a cgroup namespace, and mean other cgroups than on the host.
+    pub(crate) fn is_nested(&self) -> bool {
+        self.nested
     }
 
     pub(crate) fn top(&self) -> &Cgroup {

@@ -127,7 +127,7 @@ fn describe(context: &Context, page: &mut Page, outcome: &Outcome) {
     };
     let audit = outcome.versions.after.as_ref().is_some_and(|entry| entry.rules.audit);
     let caveat = match (outcome.managed && outcome.unrestricted, audit) {
-        (true, _) => "; it restricts nothing (`cgdev set` gives it a base)",
+        (true, _) => "; it restricts nothing, since its default is allow",
         (_, true) => "; it only audits",
         _ => "",
     };
@@ -138,7 +138,8 @@ fn describe(context: &Context, page: &mut Page, outcome: &Outcome) {
     }
     rules(context, page, '-', &difference.removed);
     rules(context, page, '+', &difference.added);
-    outcome.killed.iter().for_each(|holder| page.line(format_args!("  killed: {holder}")));
+    let killed = if context.dry_run { "to be killed" } else { "killed" };
+    outcome.killed.iter().for_each(|holder| page.line(format_args!("  {killed}: {holder}")));
 }
 
 pub(super) fn rules(context: &Context, page: &mut Page, sign: char, rules: &[OwnedRule]) {

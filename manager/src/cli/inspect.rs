@@ -144,7 +144,13 @@ pub(super) fn check(context: &Context, args: &CheckArgs) -> Result<Exit> {
             page.line(format_args!("  {which}{decision}"));
         }
         if check.decisions.is_empty() {
-            page.line("  no filter is in force on it");
+            let exempt =
+                check.selectors.iter().any(|selector| selector.node().is_some_and(crate::decision::is_whiteout));
+            page.line(if exempt {
+                "  the kernel runs no filter for this device"
+            } else {
+                "  no filter is in force on it"
+            });
         }
         deciding()
             .find_map(|decision| decision.hint())

@@ -84,6 +84,9 @@ fn confine_and_run(context: &Context, args: RunArgs) -> Result<ExitStatus> {
     };
     let program = Text(args.command[0].to_string_lossy());
     if context.dry_run {
+        args.user
+            .iter()
+            .try_for_each(|user| enclosure.identity(user, &mut Command::new(&args.command[0])).map(drop))?;
         let added = enclosure.outcome().map(|outcome| outcome.difference());
         context.out.print(&json!({ "policy": added, "claim": grant }), |page| {
             page.line(format_args!(
@@ -98,6 +101,12 @@ fn confine_and_run(context: &Context, args: RunArgs) -> Result<ExitStatus> {
         return Ok(ExitStatus::default());
     }
 
+    // Nobody is there yet to forward these to, so one that came while the lock was waited for ends the run.
+    while let Some(received) = signals.read_signal().map_err(Error::cannot("watch for signals"))? {
+        if [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM].contains(&received.ssi_signo.cast_signed()) {
+            return Ok(ExitStatus::from_raw(received.ssi_signo.cast_signed()));
+        }
+    }
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).envs(grant.into_iter().flat_map(|grant| grant.environment));
     let status = match enclosure.spawn(command, args.user.as_deref())? {
@@ -125,8 +134,7 @@ fn supervise(enclosure: &Enclosure, mut child: Child, signals: &SignalFd) -> std
         }
         let mut sources =
             [PollFd::new(signals.as_fd(), PollFlags::POLLIN), PollFd::new(events.as_fd(), PollFlags::POLLPRI)];
-        // The timeout covers a caller that has left SIGCHLD ignored.
-        match poll(&mut sources, PollTimeout::from(1000u16)) {
+        match poll(&mut sources, PollTimeout::NONE) {
             Ok(_) | Err(nix::Error::EINTR) => {}
             Err(errno) => return Err(errno.into()),
         }

@@ -47,7 +47,7 @@ fn print(context: &Context, report: &Report, only_looked: bool) {
     };
     context.out.hint(match () {
         () if open(|problem| problem == Problem::Damage) => {
-            Some("no attached filter has changed; `cgdev checkpoint repair` rebuilds the store from them")
+            Some("no attached filter has changed; if --state-dir and --bpffs belong together, `cgdev checkpoint repair` rebuilds the store from them")
         }
         () if only_looked && open(|problem| problem != Problem::LostName) => Some("`cgdev recover` mends this"),
         () if open(|problem| problem == Problem::LostName) => Some("bring the device back, or replace the rule"),

@@ -18,6 +18,7 @@ use crate::{Error, Result};
 enum Initial {
     User = 0xEFFF_FFFD,
     Pid = 0xEFFF_FFFC,
+    Cgroup = 0xEFFF_FFFB,
     Mount = 0xEFFF_FFF8,
 }
 
@@ -27,6 +28,7 @@ impl Initial {
         let name = match self {
             Self::User => "user",
             Self::Pid => "pid",
+            Self::Cgroup => "cgroup",
             Self::Mount => "mnt",
         };
         fs::metadata(format!("/proc/thread-self/ns/{name}")).map_or(true, |ns| ns.ino() == self as u64)
@@ -40,6 +42,19 @@ pub(crate) fn check_privilege() -> Result<()> {
         (true, false) => Err(Error::NoPrivilege),
         (true, true) => Ok(()),
     }
+}
+
+pub(crate) fn in_host_cgroup_namespace() -> bool {
+    Initial::Cgroup.is_ours()
+}
+
+/// Whether `/dev` has all of the host's nodes, unlike a container's or a sandboxed service's.
+pub(crate) fn sees_all_nodes() -> bool {
+    let dev =
+        |process| mounts::of(process).ok()?.into_iter().rfind(|mount| mount.point == std::path::Path::new("/dev"));
+    let hosts = || dev("1").filter(|_| Initial::Pid.is_ours());
+    dev("thread-self")
+        .is_some_and(|ours| ours.filesystem == b"devtmpfs" || hosts().is_some_and(|it| it.device == ours.device))
 }
 
 pub(crate) fn boot_id() -> Result<Uuid> {

@@ -90,13 +90,13 @@ impl Session<'_> {
                 record.put(key, entry);
             }
             // A cgroup starts from the persistent policy at its path, so one that is not persistent has dropped it.
-            templates.insert(&update.path, entry.filter(|entry| entry.persist));
+            let kept = entry.and_then(Entry::persistent_key);
+            let before = || update.id.and_then(|id| self.store.persistent_key(&self.key(id)));
+            let key = kept.or_else(before).unwrap_or_else(|| self.persistent_key(&update.path));
+            templates.insert(key, entry.filter(|entry| entry.persist));
         }
-        for (path, entry) in templates {
-            let key = Key::Persistent(path.clone());
-            if entry.is_some() || self.store.contains(&key) {
-                record.put(key, entry.map(Entry::lasting).as_ref());
-            }
+        for (key, entry) in templates.into_iter().filter(|(key, entry)| entry.is_some() || self.store.contains(key)) {
+            record.put(key, entry.map(Entry::lasting).as_ref());
         }
         host.into_iter().filter(|host| host != self.store.host()).for_each(|host| record.put_host(host));
         record

@@ -89,6 +89,7 @@ impl Ledger {
             Lock::prepare(&self.folder).lift()?;
         } else if intent != Intent::Read {
             self.bpffs.check()?;
+            Lock::check_private(&self.folder).lift()?;
         }
         let start = Instant::now();
         let mut store = self.store.try_lock_for(self.patience).ok_or_else(|| {
@@ -103,6 +104,9 @@ impl Ledger {
         // Pins do not outlive a boot, so the witness is right even where a container fakes the boot id.
         let boot = witness.as_ref().map_or(self.boot, |witness| Uuid::from_bytes(witness.testimony().boot));
         let mut session = Session { ledger: self, _lock: lock, store, witness, boot, writing };
+        if intent != Intent::Read && session.witness.is_none() {
+            session.check_pins_are_lost()?;
+        }
         if matches!(intent, Intent::Rehearse | Intent::Change) {
             session.check_sound()?;
             session.check_trusted()?;
@@ -137,6 +141,43 @@ impl Session<'_> {
 
     pub(crate) fn get(&self, key: &Key) -> Result<Option<Entry>> {
         self.store.get(key).lift()
+    }
+
+    /// The key of the persistent policy at a path as this process sees paths.
+    pub(crate) fn persistent_key(&self, path: &CgroupPath) -> Key {
+        Key::Persistent { path: path.clone(), nested: self.ledger.hierarchy.is_nested() }
+    }
+
+    pub(crate) fn persistent(&self, path: &CgroupPath) -> Result<Option<Entry>> {
+        self.get(&self.persistent_key(path))
+    }
+
+    /// Whether a persistent policy is stored for the cgroup's path that it has not been given yet.
+    pub(crate) fn is_waiting(&self, id: u64, path: &CgroupPath) -> bool {
+        !self.store.contains(&self.key(id)) && self.store.contains(&self.persistent_key(path))
+    }
+
+    /// With the wrong pin folder, every filter would seem lost and be attached a second time, or be left in force.
+    fn check_pins_are_lost(&self) -> Result<()> {
+        let Some(id) = self.store.id().filter(|_| self.store.keys().iter().any(|key| self.live_id(key).is_some()))
+        else {
+            return Ok(());
+        };
+        // Pins that have just been deleted take the kernel a moment to free.
+        let start = Instant::now();
+        while cgdev_ebpf::is_witnessed(id.into_bytes(), self.boot.into_bytes()) {
+            if start.elapsed() > Duration::from_secs(5) {
+                let (folder, pins) = (Text(self.ledger.folder.display()), Text(self.ledger.pins().root().display()));
+                return Err(Error::System {
+                    message: format!(
+                        "the pins of the store in {folder} are not in {pins}; name their folder with --bpffs"
+                    ),
+                    os_error: None,
+                });
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
     }
 
     /// The cgroup of a live entry. `None` is proof that it is gone: an earlier boot, or a stale handle.

@@ -132,7 +132,7 @@ impl Manager {
         word: Option<&Table>,
         adoption: &mut Adoption,
     ) -> Result<bool> {
-        let mut session = self.changing()?;
+        let mut session = self.changing_at([(cgroup.id, &cgroup.path)])?;
         let mut entry = session.starting_entry(cgroup.id, &cgroup.path)?;
         let mut programs = entry.adoption.as_ref().map(|adopted| adopted.programs.clone()).unwrap_or_default();
         let mut found = self.foreign_on(places)?;

@@ -33,7 +33,7 @@ impl Draft {
             {
                 return Err(session.damaged(vec![Damage::Unexplained(id)]));
             }
-            draft.current = session.get(&Key::Persistent(path.clone()))?.map(Arc::new);
+            draft.current = session.persistent(path)?.map(Arc::new);
             draft.waiting = id.is_some() && draft.current.is_some();
             draft.stored = draft.current.clone();
         }
@@ -50,6 +50,22 @@ impl Session<'_> {
 }
 
 impl Manager {
+    /// A session for changing these cgroups. A persistent policy that one waits for is applied first, because its
+    /// names may stand for other numbers by now, and are looked up outside the lock.
+    pub(super) fn changing_at<'a>(
+        &self,
+        cgroups: impl IntoIterator<Item = (u64, &'a CgroupPath)>,
+    ) -> Result<Session<'_>> {
+        let session = self.changing()?;
+        if self.dry_run || !cgroups.into_iter().any(|(id, path)| session.is_waiting(id, path)) {
+            return Ok(session);
+        }
+        drop(session);
+        // What keeps it from being applied to one of these cgroups fails their change too.
+        let _report = self.apply_persistent()?;
+        self.changing()
+    }
+
     /// Makes all the changes, in order, or none. It gives an outcome for each.
     ///
     /// They are one record and one sync. Access is taken away in every cgroup before any is given, so a device can move
@@ -68,7 +84,8 @@ impl Manager {
         let mut plans: Vec<_> =
             changes.into_iter().map(|change| self.plan(change, &resolver)).collect::<Result<_>>()?;
 
-        let mut session = self.changing()?;
+        let kept = plans.iter().filter(|plan| !matches!(plan.step, Step::Remove(None)));
+        let mut session = self.changing_at(kept.filter_map(|plan| Some((plan.id?, &plan.path))))?;
         let (mut drafts, mut places, mut outcomes) = (Vec::<Draft>::new(), FxHashMap::default(), Vec::new());
         let (mut positions, mut gone) = (Vec::new(), Vec::new());
         for plan in &mut plans {

@@ -46,6 +46,12 @@ impl Manager {
         let opened = matches!(name, Some(Name::Path(_) | Name::Accelerator(_)));
         let access = device.access().unwrap_or(if opened { Access::READ | Access::WRITE } else { Access::all() });
         let parts = resolver.selectors(device, Verdict::Allow)?;
+        let access = access & parts.iter().map(|part| part.1).collect();
+        if access.is_empty() {
+            return Err(crate::Error::invalid(format_args!(
+                "{device} grants no reading or writing; say which access to check"
+            )));
+        }
         let mut warnings = match name {
             Some(Name::Path(path)) => obstacles(&resolver, Path::new(path), access, &target),
             _ => Vec::new(),

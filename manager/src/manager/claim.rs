@@ -80,7 +80,7 @@ impl Manager {
         examined: &Examinations<'_>,
     ) -> Result<Attempt<'a>> {
         let inventory = resolver.inventory()?;
-        let mut session = self.changing()?;
+        let mut session = self.changing_at([(cgroup.id, &cgroup.path)])?;
         let claimants = session.claimants()?;
         let stored = session.starting_entry(cgroup.id, &cgroup.path)?;
         if stored.rules.audit {

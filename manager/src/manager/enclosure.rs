@@ -65,7 +65,7 @@ impl Enclosure {
         spawn_into(command, procs.map_err(failed())?, identity).map_err(failed())
     }
 
-    fn identity(&self, user: &str, command: &mut Command) -> Result<Identity> {
+    pub(crate) fn identity(&self, user: &str, command: &mut Command) -> Result<Identity> {
         let number = user.parse().ok().map(nix::unistd::Uid::from_raw);
         let found =
             number.map_or_else(|| User::from_name(user), User::from_uid).map_err(Error::cannot("look the user up"))?;
@@ -110,16 +110,16 @@ impl Enclosure {
     }
 
     /// Removes the cgroup, which must be empty, and then its pin, its record and its claims.
-    pub fn close(self) -> Result<()> {
+    pub fn close(mut self) -> Result<()> {
         self.clean_up()
     }
 
     /// The cgroup goes first, so that it is never there without its filter.
-    fn clean_up(&self) -> Result<()> {
+    fn clean_up(&mut self) -> Result<()> {
         if self.manager.hierarchy().find(self.cgroup.id, &self.cgroup.path)?.is_some() {
             self.cgroup.remove()?;
         }
-        if self.outcome.is_none() {
+        if self.outcome.take().is_none() {
             return Ok(());
         }
         let mut session = self.manager.changing()?;

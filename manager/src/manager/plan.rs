@@ -1,7 +1,7 @@
 //! Works out what a change makes of an entry.
 
 use cgdev_state::limits::MAX_RULES;
-use cgdev_state::{Entry, Subject};
+use cgdev_state::{Entry, RuleSet, Subject};
 
 use super::Manager;
 use crate::cgroup::Located;
@@ -15,6 +15,8 @@ use crate::{
 pub(super) struct Plan {
     pub(super) id: Option<u64>,
     pub(super) path: CgroupPath,
+    /// Whether the path is that of a cgroup namespace.
+    nested: bool,
     pub(super) step: Step,
     pub(super) revocation: Revocation,
     pub(super) warnings: Vec<Warning>,
@@ -40,8 +42,13 @@ impl Manager {
                     ))
                 }));
                 let mut rules = Vec::with_capacity(policy.rules.len());
-                for (verdict, device) in &policy.rules {
-                    rules.push(making_nodes(resolver.rule(*verdict, device)?, false));
+                for ((verdict, device), position) in policy.rules.iter().zip(1..) {
+                    let rule = resolver.rule(*verdict, device).map_err(|error| match error {
+                        Error::Invalid(why) => Error::Invalid(format!("rule {position}: {why}")),
+                        Error::NoDevice(why) => Error::NoDevice(format!("rule {position}: {why}")),
+                        other => other,
+                    });
+                    rules.push(making_nodes(rule?, false));
                 }
                 warnings.extend(rules.iter().filter_map(surprise));
                 Step::Set { default: policy.default, rules, persist: policy.persist, audit: policy.audit }
@@ -65,7 +72,7 @@ impl Manager {
             Located::Live(cgroup) => (Some(cgroup.id), cgroup.path),
             Located::Absent(path) => (None, path),
         };
-        Ok(Plan { id, path, step, revocation, warnings })
+        Ok(Plan { id, path, nested: self.hierarchy().is_nested(), step, revocation, warnings })
     }
 }
 
@@ -108,6 +115,10 @@ impl Plan {
     pub(super) fn applied_to(&mut self, before: Option<&Entry>) -> Result<Option<Entry>> {
         let path = &self.path;
         let mut entry = before.cloned().unwrap_or_else(|| Entry::new(path.clone()));
+        if !entry.persist && (!self.nested || matches!(self.step, Step::Set { persist: true, .. })) {
+            // It may first have been managed from a cgroup namespace, where it has another path.
+            (entry.path, entry.nested) = (path.clone(), self.nested);
+        }
         let count = entry.rules.rule_count();
         match &mut self.step {
             Step::Set { persist: false, .. } | Step::Edit { .. } | Step::Remove(Some(_))
@@ -132,11 +143,14 @@ impl Plan {
                 let owners: Vec<_> = entry.rules.edits.keys().map(Owner::as_str).collect();
                 if !owners.is_empty() {
                     let owners = owners.join(", ");
-                    self.warnings
-                        .push(Warning::note(format_args!("the edits of {owners} stay, and override the new base")));
+                    let effect = if *audit { "but are only audited too" } else { "and override the new base" };
+                    self.warnings.push(Warning::note(format_args!("the edits of {owners} stay, {effect}")));
                 }
             }
             Step::Edit { verdict, owner, rules, create_nodes } => {
+                if *verdict == Verdict::Deny {
+                    rules.iter().for_each(|rule| drop_stale_allows(&mut entry.rules, rule));
+                }
                 // Allowing a name again must not take away the node that its earlier rule made.
                 let earlier =
                     entry.rules.edits.get(owner).into_iter().flatten().filter_map(|rule| Subject::of(rule).named());
@@ -158,6 +172,27 @@ impl Plan {
         }
         entry.rules.check_growth(count)?;
         Ok(Some(entry))
+    }
+}
+
+/// Takes from the allows of a denied name the numbers that it no longer stands for, which the deny would miss.
+fn drop_stale_allows(rules: &mut RuleSet, deny: &Rule) {
+    // An accelerator's allow has more nodes than its deny, and only discovery can tell which of those are stale.
+    let Some(now) = Subject::of(deny).named().filter(|named| !matches!(named.name, Name::Accelerator(_))) else {
+        return;
+    };
+    for rule in rules.base.iter_mut().chain(rules.edits.values_mut().flatten()) {
+        let Some(named) =
+            Subject::of(rule).named().filter(|it| it.name == now.name && rule.verdict() == Verdict::Allow)
+        else {
+            continue;
+        };
+        let mut named = named.clone();
+        named.referents.retain(|old| now.referents.iter().any(|new| new.selector == old.selector));
+        if named.referents.is_empty() && named.resolution == Resolution::Resolved {
+            named.resolution = Resolution::Lost;
+        }
+        *rule = Subject::Named(Box::new(named)).into_rule(Verdict::Allow, rule.access());
     }
 }
 

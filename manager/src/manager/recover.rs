@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cgdev_state::{Entry, Key};
 
 use super::Manager;
-use super::refresh::Lookups;
+use super::refresh::{Lookups, Refreshed};
 use crate::error::Lift;
 use crate::ledger::{Intent, Session, Update};
 use crate::outcome::Versions;
@@ -65,15 +65,21 @@ impl Manager {
         let mut pass =
             Pass { session, lookups, sound, done, report: Report::default(), gone: Vec::new(), later: Vec::new() };
         damage.iter().for_each(|damage| pass.note_damage(damage));
-        if sound {
-            pass.settle()?;
+        if damage.contains(&Damage::Foreign) {
+            // This store's filters are in force from another pin folder, more likely than not.
+            return Ok(pass.report);
+        }
+        if sound && let Err(error) = pass.settle() {
+            // A store that cannot be written is no reason to leave a cgroup without its filter.
+            pass.report.add(None, Problem::HalfMade, Disposition::Failed, error);
+            pass.sound = false;
         }
         for key in extent.keys(&pass.session) {
             if let Err((path, error)) = pass.visit(&key) {
                 pass.report.add(path.as_ref(), Problem::Unchecked, Disposition::Failed, error);
             }
         }
-        if sound {
+        if pass.sound {
             pass.sweep(extent);
         }
 
@@ -118,7 +124,7 @@ impl Extent {
             (Self::Gone, Key::Live { .. }) => {
                 session.store().path(key).is_some_and(|path| matches!(session.cgroup_of(key, &path), Ok(None)))
             }
-            (Self::Appeared, Key::Persistent(path)) => !matches!(session.unmanaged_at(path), Ok(None)),
+            (Self::Appeared, Key::Persistent { path, .. }) => !matches!(session.unmanaged_at(path), Ok(None)),
             (extent, _) => extent == Self::All,
         });
         keys
@@ -126,10 +132,10 @@ impl Extent {
 }
 
 impl Session<'_> {
-    /// The id of the cgroup at a path, if there is one and it has no entry.
+    /// The id of the cgroup at a path, if there is one and it waits for its persistent policy.
     fn unmanaged_at(&self, path: &CgroupPath) -> Result<Option<u64>> {
         let id = self.ledger.hierarchy.at_path(path)?.map(|cgroup| cgroup.id);
-        Ok(id.filter(|&id| !self.store().contains(&self.key(id))))
+        Ok(id.filter(|&id| self.is_waiting(id, path)))
     }
 }
 
@@ -181,7 +187,8 @@ impl Pass<'_> {
         let path = entry.path.clone();
         let visited = match key {
             Key::Live { .. } => self.visit_live(key, entry),
-            Key::Persistent(path) => {
+            Key::Persistent { path, .. } if *key != self.session.persistent_key(path) => Ok(()),
+            Key::Persistent { path, .. } => {
                 self.session.unmanaged_at(path).and_then(|id| id.map_or(Ok(()), |id| self.align(id, entry, true)))
             }
         };
@@ -202,54 +209,51 @@ impl Pass<'_> {
     fn align(&mut self, id: u64, stored: Entry, new: bool) -> Result<()> {
         self.report.cgroups += 1;
         let (path, mut entry) = (stored.path.clone(), stored.clone());
-        let refreshed = self.lookups.apply(&mut entry);
-        refreshed
-            .lost_denies
-            .iter()
-            .for_each(|lost| self.report.add(Some(&path), Problem::LostName, Disposition::Open, lost));
-        refreshed
-            .unchecked
-            .iter()
-            .for_each(|why| self.report.add(Some(&path), Problem::Unchecked, Disposition::Failed, why));
+        let Refreshed { mut moved, lost_denies, mut unchecked } = self.lookups.apply(&mut entry);
+        let update = Update::write(id, entry).or_else(|error| {
+            unchecked.push(format!("its names keep their numbers: {error}"));
+            moved.clear();
+            Update::write(id, stored.clone())
+        })?;
+        lost_denies.iter().for_each(|lost| self.report.add(Some(&path), Problem::LostName, Disposition::Open, lost));
+        unchecked.iter().for_each(|why| self.report.add(Some(&path), Problem::Unchecked, Disposition::Failed, why));
 
-        let (linked, changed) = (self.session.program_on(id)?, new || entry != stored);
-        if linked.is_some() && (!self.sound || new) {
+        let linked = self.session.program_on(id)?;
+        let is_right =
+            linked.map(|program| self.session.goal_of(program)).transpose()?.flatten().as_ref() == update.goal();
+        if linked.is_some() && (!self.sound || (new && !is_right)) {
             // Whatever put that filter there is lost, and a readable policy may be wider.
             return Ok(());
         }
-        let mut update = Update::write(id, entry)?;
-        // A damaged store takes no record, but a missing filter is still better attached.
-        update.stored = !changed || !self.sound;
-        let mut found: Vec<_> =
-            refreshed.moved.into_iter().filter(|_| !new).map(|moved| (Problem::Moved, moved)).collect();
-        match linked {
-            None if new => found.push((Problem::Appeared, "its persistent policy is not in force".to_owned())),
-            None => found.push((Problem::LostPin, "its filter is missing".to_owned())),
-            Some(program) if found.is_empty() && self.session.goal_of(program)?.as_ref() != update.goal() => {
-                found.push((Problem::WrongFilter, "its filter is not the one that its policy gives".to_owned()));
+        let mut found: Vec<_> = moved.into_iter().filter(|_| !new).map(|moved| (Problem::Moved, moved)).collect();
+        let missing = match linked {
+            _ if new => Some((Problem::Appeared, "its persistent policy is waiting")),
+            None => Some((Problem::LostPin, "its filter is missing")),
+            Some(_) if found.is_empty() && !is_right => {
+                Some((Problem::WrongFilter, "its filter is not the one that its policy gives"))
             }
-            Some(_) => {}
-        }
-        let committed = if changed || !found.is_empty() {
-            self.session.commit(std::slice::from_ref(&update), None)
-        } else {
-            Ok(())
+            Some(_) => None,
         };
+        found.extend(missing.map(|(problem, what)| (problem, what.to_owned())));
+
+        let Some((entry, _)) = update.after.clone() else { return Ok(()) };
+        let recorded = self.sound && (new || *entry != stored);
+        let mut commit = |stored| self.session.commit(&[Update { stored, ..update.clone() }], None);
+        let committed = if recorded || !found.is_empty() { commit(!recorded) } else { Ok(()) };
+        // Attaching needs no disk, so a full one must not leave the cgroup wide open.
+        let attached = committed.is_err() && recorded && linked.is_none() && commit(true).is_ok();
         for (problem, what) in &found {
-            match &committed {
-                Ok(()) => self.report.add(Some(&path), *problem, self.done, what),
-                Err(error) if self.done == Disposition::Open => {
-                    self.report.add(Some(&path), *problem, self.done, format_args!("{what}, and {error}"))
-                }
-                Err(error) => {
-                    self.report.add(Some(&path), *problem, Disposition::Failed, format_args!("{what}, and {error}"))
-                }
-            }
+            let (disposition, message) = match &committed {
+                Ok(()) => (self.done, what.clone()),
+                Err(error) if attached => (Disposition::Failed, format!("{what}; it is in force now, but {error}")),
+                Err(error) if self.done == Disposition::Open => (self.done, format!("{what}, and {error}")),
+                Err(error) => (Disposition::Failed, format!("{what}, and {error}")),
+            };
+            self.report.add(Some(&path), *problem, disposition, message);
         }
-        if let (Ok(()), true, Some((entry, _))) = (&committed, self.sound, update.after) {
-            let needs_more =
-                super::nodes::concerns(&entry) || entry.adoption.as_ref().is_some_and(|adoption| adoption.unfinished);
-            self.later.extend(needs_more.then_some((id, entry)));
+        let unfinished = entry.adoption.as_ref().is_some_and(|adoption| adoption.unfinished);
+        if committed.is_ok() && self.sound && (unfinished || super::nodes::concerns(&entry)) {
+            self.later.push((id, entry));
         }
         if found.is_empty() { committed } else { Ok(()) }
     }
@@ -268,6 +272,12 @@ impl Pass<'_> {
         }
     }
 
+    /// Whether the cgroup has the filter of its persistent policy, attached when no record could be written.
+    fn awaits_record(&self, id: u64) -> Result<bool> {
+        let path = self.session.ledger.hierarchy.by_id(id)?.map(|cgroup| cgroup.path);
+        Ok(self.report.findings.iter().any(|found| found.problem == Problem::Appeared && found.cgroup == path))
+    }
+
     fn sweep_pins(&mut self) -> Result<()> {
         for id in self.session.ledger.pins().linked().lift()? {
             if self.session.store().contains(&self.session.key(id)) {
@@ -281,7 +291,7 @@ impl Pass<'_> {
                     self.done,
                     format_args!("the pin of cgroup id {id} holds no filter"),
                 );
-            } else if !self.session.is_half_made() {
+            } else if !self.session.is_half_made() && !self.awaits_record(id)? {
                 self.note_damage(&Damage::Unexplained(id));
             }
         }

@@ -50,6 +50,9 @@ impl<'a> Lookups<'a> {
         for ((name, verdict), found) in &mut self.found {
             *found = Some(match self.resolver.resolve(name, *verdict) {
                 Ok((name, referents)) => Found::Devices(name, referents),
+                Err(error @ Error::NoDevice(_)) if self.resolver.may_be_hidden(name) => {
+                    Found::Unknown(format!("{error} in this process's /dev, which is not the host's"))
+                }
                 Err(Error::NoDevice(_)) => Found::Nothing,
                 Err(Error::Invalid(_)) if matches!(name, Name::Path(_)) => Found::Nothing,
                 Err(error) => Found::Unknown(error.to_string()),
@@ -81,6 +84,13 @@ impl<'a> Lookups<'a> {
             }
             (Some(_), Some(why), _) => refreshed.unchecked.push(why.clone()),
             _ => {}
+        }
+        if !refreshed.moved.is_empty() {
+            entry.rules.tidy();
+        }
+        for found in [&mut refreshed.lost_denies, &mut refreshed.unchecked] {
+            found.sort();
+            found.dedup();
         }
         refreshed
     }

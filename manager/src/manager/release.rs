@@ -84,7 +84,7 @@ impl Manager {
                 entry.rules.edits.remove(&claim.owner());
                 let nodes: Vec<_> = claim.held.iter().flat_map(|held| &held.nodes).copied().collect();
                 if claim.claimant == Owner::repair() {
-                    // A reservation has no edits of its own: the grant is among those of the owner `repair`.
+                    // A wildcard that was rebuilt from the filter may grant these too.
                     entry
                         .rules
                         .edit(&claim.claimant, nodes.iter().map(|&node| Rule::new(Verdict::Deny, node, Access::all())));

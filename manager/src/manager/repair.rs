@@ -1,6 +1,8 @@
 //! Rebuilds a damaged store from what is readable and from the tables in force.
 
-use cgdev_state::{Claim, Entry, Held, Key};
+use std::collections::BTreeSet;
+
+use cgdev_state::{Claim, Entry, Held, Key, Table};
 
 use super::Manager;
 use super::refresh::renewed_fence;
@@ -8,13 +10,14 @@ use crate::accelerator::Accelerator;
 use crate::error::Lift;
 use crate::ledger::{Goal, Intent, Session, Update};
 use crate::names::Resolver;
-use crate::{Access, Damage, Disposition, Owner, Problem, Report, Result, Text, Verdict};
+use crate::{Access, Damage, Disposition, Node, Owner, Problem, Report, Result, Rule, Text, Verdict};
 
 impl Manager {
     /// Mends a damaged store, keeps its files in a folder beside it, and then recovers.
     ///
-    /// No attached filter changes. What a filter does that the readable store does not explain becomes edits of the
-    /// owner `repair`, and accelerators granted that way become a claim of that owner.
+    /// No attached filter changes. What a filter denies that the readable store does not explain becomes edits of the
+    /// owner `repair`. What it grants beyond the store lasts until the next `set`, except that accelerators become a
+    /// claim of that owner.
     pub fn repair(&self) -> Result<Report> {
         let resolver = self.resolver();
         // Without an inventory there is nothing to reserve, which the report says below.
@@ -43,15 +46,35 @@ impl Manager {
         damage.iter().for_each(|damage| report.add(None, Problem::Damage, done, damage));
         let mut mended = Vec::new();
         for id in linked {
-            let Some(entry) = explained(&session, id, &resolver)? else { continue };
-            let edits = entry.rules.edits.get(&Owner::repair()).map_or(0, Vec::len);
-            let reserved = entry.claims.iter().filter(|claim| claim.claimant == Owner::repair());
-            let reserved: String =
-                reserved.map(|claim| format!(", and claim {} reserves its accelerators", claim.id)).collect();
-            let what = format_args!("its policy is rebuilt from its filter; owner repair has {edits} edits{reserved}");
-            report.add(Some(&entry.path), Problem::Damage, done, what);
+            let Some(Explained { entry, rebuilt }) = explained(&session, id, &resolver)? else { continue };
+            if rebuilt {
+                let reserved = entry.claims.iter().filter(|claim| claim.claimant == Owner::repair());
+                let reserved: String =
+                    reserved.map(|claim| format!(", and claim {} reserves its accelerators", claim.id)).collect();
+                report.add(
+                    Some(&entry.path),
+                    Problem::Damage,
+                    done,
+                    format_args!("its policy is rebuilt from its filter{reserved}"),
+                );
+            }
+            // A sound entry is written too, since the copy that is kept by path may be what was lost.
             mended.push(Update::write(id, entry)?);
         }
+        report.cgroups = mended.len();
+        let confirmed: BTreeSet<_> = mended.iter().map(|update| &update.path).collect();
+        let stored = session.store().keys().into_iter().filter_map(|key| Some((session.store().path(&key)?, key)));
+        let standing = stored.filter(|(path, key)| {
+            matches!(key, Key::Persistent { .. }) || !matches!(session.cgroup_of(key, path), Ok(None))
+        });
+        for path in standing.map(|(path, _)| path).filter(|path| !confirmed.contains(path)).collect::<BTreeSet<_>>() {
+            tracing::warn!(
+                "{path} has no filter to confirm its policy, which may be outdated; check it with `cgdev show`"
+            );
+        }
+        tracing::warn!(
+            "a policy that was lost whole is no longer persistent, or is gone if it had no filter: set it again"
+        );
         if let Some(error) = undiscovered.filter(|_| !mended.is_empty()) {
             tracing::warn!("no accelerator is reserved for the rebuilt policies: {error}");
         }
@@ -75,15 +98,21 @@ impl Manager {
     }
 }
 
-/// An entry that gives exactly the cgroup's filter, unless the stored one does or there is no filter.
-fn explained(session: &Session<'_>, id: u64, resolver: &Resolver<'_>) -> Result<Option<Entry>> {
+struct Explained {
+    entry: Entry,
+    /// Whether it differs from what is stored.
+    rebuilt: bool,
+}
+
+/// An entry that gives exactly the cgroup's filter, if it has one.
+fn explained(session: &Session<'_>, id: u64, resolver: &Resolver<'_>) -> Result<Option<Explained>> {
     let Some(in_force) = session.enforced_on(id)? else { return Ok(None) };
     let Some(cgroup) = session.ledger.hierarchy.by_id(id)? else { return Ok(None) };
     let stored = session.get(&session.key(id)).unwrap_or_default();
-    if stored.as_ref().and_then(|entry| Goal::of(entry).ok()).as_ref() == Some(&in_force) {
-        return Ok(None);
+    if let Some(entry) = stored.clone().filter(|entry| Goal::of(entry).is_ok_and(|goal| goal == in_force)) {
+        return Ok(Some(Explained { entry, rebuilt: false }));
     }
-    let readable = stored.or_else(|| session.get(&Key::Persistent(cgroup.path.clone())).unwrap_or_default());
+    let readable = stored.or_else(|| session.persistent(&cgroup.path).unwrap_or_default());
     let mut entry = readable.clone().unwrap_or_else(|| Entry::new(cgroup.path));
     entry.rules.audit = in_force.audit;
 
@@ -91,26 +120,27 @@ fn explained(session: &Session<'_>, id: u64, resolver: &Resolver<'_>) -> Result<
     for released in entry.claims.extract_if(.., |claim| !claim.held.iter().any(granted) && !claim.held.is_empty()) {
         entry.rules.edits.remove(&released.owner());
     }
-    entry.rules.conform_to(&in_force.table)?;
-    if readable.is_none() {
+    let opens = |table: &Table, node| table.get(node).permitted().intersects(Access::READ | Access::WRITE);
+    if readable.is_some() {
+        let known = entry.rules.table()?;
+        reserve(&mut entry, id, &in_force.table, resolver, |node| opens(&in_force.table, node) && !opens(&known, node));
+    } else {
+        entry.rules.conform_to(&in_force.table)?;
         // So that dropping the owner `repair` does not leave the cgroup with default allow.
         (entry.rules.default, entry.rules.base) = in_force.table.describe()?;
+        // An accelerator was granted if it is an exception to a deny, and not if nothing ever fenced it.
+        let edits = entry.rules.edits.get(&Owner::repair()).cloned().unwrap_or_default();
+        let excepted =
+            |node| edits.iter().any(|rule| rule.verdict() == Verdict::Allow && rule.matches(node, Access::all()));
+        reserve(&mut entry, id, &in_force.table, resolver, |node| opens(&in_force.table, node) && excepted(node));
     }
-    if reserve(&mut entry, id, &in_force, resolver) {
-        entry.rules.conform_to(&in_force.table)?;
-    }
-    Ok(Some(entry))
+    entry.rules.conform_to(&in_force.table)?;
+    Ok(Some(Explained { entry, rebuilt: true }))
 }
 
-/// Claims the accelerators that only the owner `repair` grants, so that nobody else is given them.
-fn reserve(entry: &mut Entry, id: u64, in_force: &Goal, resolver: &Resolver<'_>) -> bool {
-    let (Some(inventory), Some(edits)) = (resolver.discovered(), entry.rules.edits.get(&Owner::repair())) else {
-        return false;
-    };
-    let allows = || edits.iter().filter(|rule| rule.verdict() == Verdict::Allow);
-    let open = Access::READ | Access::WRITE;
-    let unexplained =
-        |node| in_force.table.get(node).permitted().intersects(open) && allows().any(|rule| rule.matches(node, open));
+/// Claims the accelerators whose grant is `unexplained`, so that nobody else is given them.
+fn reserve(entry: &mut Entry, id: u64, in_force: &Table, resolver: &Resolver<'_>, unexplained: impl Fn(Node) -> bool) {
+    let (Some(inventory), Ok(id)) = (resolver.discovered(), format!("repair-{id}").parse::<Owner>()) else { return };
     let is_held = |device: &Accelerator| {
         entry.claims.iter().flat_map(|claim| &claim.held).any(|held| held.name == device.name().to_string())
     };
@@ -120,16 +150,17 @@ fn reserve(entry: &mut Entry, id: u64, in_force: &Goal, resolver: &Resolver<'_>)
             && !is_held(device)
             && device.nodes.iter().any(|node| unexplained(node.node))
     };
-    let held: Vec<_> =
-        inventory.accelerators().iter().filter(wanted).map(|device| crate::claim::held(&device.into())).collect();
-    if held.is_empty() {
-        return false;
+    let devices: Vec<_> = inventory.accelerators().iter().filter(wanted).collect();
+    if devices.is_empty() {
+        return;
     }
-    let Ok(id) = format!("repair-{id}").parse::<Owner>() else { return false };
-    match entry.claims.iter_mut().find(|claim| claim.id == id) {
-        Some(claim) => claim.held.extend(held),
-        None => entry.claims.push(Claim { id, claimant: Owner::repair(), requests: Vec::new(), held }),
-    }
+    let earlier = entry.claims.extract_if(.., |claim| claim.id == id).flat_map(|claim| claim.held);
+    let held = earlier.chain(devices.iter().map(|&device| crate::claim::held(&device.into()))).collect();
+    let claim = Claim { id, claimant: Owner::repair(), requests: Vec::new(), held };
+    let nodes = devices.iter().flat_map(|device| device.granted_nodes());
+    entry
+        .rules
+        .edit(&claim.owner(), nodes.map(|it| Rule::new(Verdict::Allow, it.node, in_force.get(it.node).permitted())));
+    entry.claims.push(claim);
     entry.rules.fence = Some(renewed_fence(entry.rules.fence.as_ref(), inventory, resolver));
-    true
 }

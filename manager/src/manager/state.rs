@@ -123,7 +123,7 @@ impl Session<'_> {
         Ok(match self.get(&self.key(cgroup.id))? {
             Some(entry) => (self.standing(cgroup.id, &entry)?, Some(entry)),
             None => {
-                let waiting = self.get(&Key::Persistent(cgroup.path.clone()))?;
+                let waiting = self.persistent(&cgroup.path)?;
                 (if waiting.is_some() { Status::Pending } else { Status::Unmanaged }, waiting)
             }
         })
@@ -143,7 +143,7 @@ impl Manager {
         let (cgroup_id, cgroup, (status, entry)) = match located {
             Located::Live(cgroup) => (Some(cgroup.id), cgroup.path.clone(), session.status_of(&cgroup)?),
             Located::Absent(path) => {
-                let entry = session.get(&Key::Persistent(path.clone()))?.ok_or_else(|| Error::no_cgroup(&path))?;
+                let entry = session.persistent(&path)?.ok_or_else(|| Error::no_cgroup(&path))?;
                 (None, path, (Status::Pending, Some(entry)))
             }
         };
@@ -154,17 +154,18 @@ impl Manager {
     pub fn list(&self) -> Result<Vec<State>> {
         let session = self.reading()?;
         session.check_sound()?;
-        let mut states = Vec::new();
+        let (mut states, mut applied) = (Vec::new(), std::collections::BTreeSet::new());
+        // Live keys sort first.
         for key in session.store().keys() {
             let Some(entry) = session.get(&key)? else { continue };
             let (cgroup_id, status) = match key {
                 Key::Live { id, .. } if session.cgroup_of(&key, &entry.path)?.is_none() => (Some(id), Status::Gone),
                 Key::Live { id, .. } => (Some(id), session.standing(id, &entry)?),
-                Key::Persistent(path) => match self.hierarchy().at_path(&path)? {
-                    Some(cgroup) if session.store().contains(&session.key(cgroup.id)) => continue,
-                    cgroup => (cgroup.map(|cgroup| cgroup.id), Status::Pending),
-                },
+                Key::Persistent { .. } if applied.contains(&key) => continue,
+                Key::Persistent { nested, .. } if nested != self.hierarchy().is_nested() => (None, Status::Pending),
+                Key::Persistent { path, .. } => (self.hierarchy().at_path(&path)?.map(|it| it.id), Status::Pending),
             };
+            applied.extend(entry.persistent_key().filter(|_| status != Status::Gone));
             states.push(State { cgroup: entry.path.clone(), cgroup_id, status, policy: Some(StoredPolicy::of(entry)) });
         }
         states.sort_by(|a, b| a.cgroup.cmp(&b.cgroup));

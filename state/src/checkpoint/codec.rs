@@ -42,6 +42,10 @@ struct KeyFields {
     cgroup_id: u64,
     #[prost(bytes = "bytes", tag = "3")]
     path: Bytes,
+    #[prost(bool, tag = "5")]
+    persist: bool,
+    #[prost(bool, tag = "10")]
+    nested: bool,
 }
 
 /// The claims of a [`wire::CgroupDeviceAccess`], left encoded.
@@ -62,7 +66,7 @@ fn boot(bytes: &[u8]) -> Result<Uuid, Malformed> {
 pub(super) fn decode_key(entry: &Bytes) -> Result<Key, Malformed> {
     let fields = KeyFields::decode(entry.clone())?;
     if fields.cgroup_id == 0 {
-        return Ok(Key::Persistent(path(&fields.path)));
+        return Ok(Key::Persistent { path: path(&fields.path), nested: fields.nested });
     }
     Ok(Key::Live { boot: boot(&fields.boot_id)?, id: fields.cgroup_id })
 }
@@ -76,12 +80,18 @@ pub(super) fn decode_path(entry: &Bytes) -> Option<CgroupPath> {
     KeyFields::decode(entry.clone()).ok().map(|fields| path(&fields.path))
 }
 
+pub(super) fn decode_persistent_key(entry: &Bytes) -> Option<Key> {
+    let fields = KeyFields::decode(entry.clone()).ok().filter(|fields| fields.persist)?;
+    Some(Key::Persistent { path: path(&fields.path), nested: fields.nested })
+}
+
 pub(super) fn decode(entry: &Bytes) -> Result<Entry, Malformed> {
     let entry = wire::CgroupDeviceAccess::decode(&entry[..])?;
     Ok(Entry {
         path: path(&entry.path),
         rules: entry.rules.ok_or(Malformed::Missing("rules"))?.try_into()?,
         persist: entry.persist,
+        nested: entry.nested,
         transient: entry.transient,
         claims: all(entry.claims)?,
         adoption: entry.adoption.map(TryInto::try_into).transpose()?,
@@ -96,6 +106,7 @@ pub(super) fn encode(key: &Key, entry: Option<&Entry>) -> Bytes {
         path: bytes(&entry.path),
         rules: Some((&entry.rules).into()),
         persist: entry.persist,
+        nested: entry.nested,
         transient: entry.transient,
         claims: entry.claims.iter().map(Into::into).collect(),
         adoption: entry.adoption.as_ref().map(Into::into),
@@ -104,7 +115,7 @@ pub(super) fn encode(key: &Key, entry: Option<&Entry>) -> Bytes {
     });
     match key {
         Key::Live { boot, id } => (message.boot_id, message.cgroup_id) = (boot.as_bytes().to_vec(), *id),
-        Key::Persistent(path) => message.path = bytes(path),
+        Key::Persistent { path, nested } => (message.path, message.nested) = (bytes(path), *nested),
     }
     message.encode_to_vec().into()
 }

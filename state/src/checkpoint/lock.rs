@@ -18,7 +18,12 @@ impl Lock {
         if !folder.is_dir() {
             DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(StoreError::io("create", folder))?;
         }
-        let metadata = folder.metadata().map_err(StoreError::io("read", folder))?;
+        Self::check_private(folder)
+    }
+
+    /// Checks that the state folder, if there is one, is root's alone.
+    pub fn check_private(folder: &Path) -> Result<(), StoreError> {
+        let Ok(metadata) = folder.metadata() else { return Ok(()) };
         if ![0, nix::unistd::geteuid().as_raw()].contains(&metadata.uid()) || metadata.mode() & 0o022 != 0 {
             return Err(StoreError::Exposed { path: folder.to_owned() });
         }
@@ -29,10 +34,12 @@ impl Lock {
     pub fn acquire(folder: &Path, patience: Duration) -> Result<Option<Self>, StoreError> {
         let path = folder.join("lock");
         // Opened anew each time: a descriptor that was kept would be shared with forked children, and the lock too.
-        let file = match OpenOptions::new().append(true).create(true).mode(0o600).open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            file => file.map_err(StoreError::io("open", &path))?,
-        };
+        // Only for reading, so that filters can still be checked and attached when the disk has turned read-only.
+        let file =
+            match File::open(&path).or_else(|_| OpenOptions::new().append(true).create(true).mode(0o600).open(&path)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+                file => file.map_err(StoreError::io("open", &path))?,
+            };
         // `flock` has no deadline, and interrupting it would take a signal or a thread.
         let start = Instant::now();
         loop {

@@ -51,6 +51,7 @@ pub struct Store {
 struct Journal {
     /// Kept open so that its inode number is not reused.
     file: File,
+    writable: bool,
     stamp: Stamp,
     /// The end of its last whole frame.
     end: u64,
@@ -120,6 +121,11 @@ impl Store {
     /// An entry's path, read without its rules.
     pub fn path(&self, key: &Key) -> Option<CgroupPath> {
         self.entries.get(key).and_then(codec::decode_path)
+    }
+
+    /// [`Entry::persistent_key`] of an entry, read without its rules.
+    pub fn persistent_key(&self, key: &Key) -> Option<Key> {
+        self.entries.get(key).and_then(codec::decode_persistent_key)
     }
 
     /// The keys of the entries with claims, in order. No rules are decoded to find them.

@@ -1,6 +1,6 @@
 //! Reads the two files, keeping all that is sound and noting all that is not.
 
-use std::fs::{File, Metadata, OpenOptions};
+use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
@@ -119,7 +119,7 @@ impl Store {
 
     fn load_journal(&mut self) -> Result<(), StoreError> {
         let path = self.folder.join(JOURNAL);
-        let opened = OpenOptions::new().read(true).write(true).open(&path);
+        let opened = File::open(&path);
         let Some((file, (stamp, bytes))) =
             if_present(opened.and_then(|file| read_from(&file, 0).map(|read| (file, read))), &path)?
         else {
@@ -133,7 +133,7 @@ impl Store {
                 None => Damage::Missing(SNAPSHOT),
             });
         }
-        let mut journal = Journal { file, stamp, end: 0, sequence: base, records: 0, tail: None };
+        let mut journal = Journal { file, writable: false, stamp, end: 0, sequence: base, records: 0, tail: None };
         self.replay(&mut journal, &bytes, 1);
         // A compaction that was cut short leaves a journal that ends where the snapshot does, never one before.
         if journal.sequence < self.sequence {

@@ -72,7 +72,7 @@ fn every_field_of_an_entry_survives_the_journal_and_the_snapshot() {
     let rules = names.map(|name| Subject::Named(Box::new(named(name))).into_rule(Verdict::Deny, Access::WRITE));
     full.rules.edit(&Owner::repair(), rules);
     full.rules.fence = Some(Fence::new(vec![Selector::ALL], vec![node]));
-    (full.rules.audit, full.persist, full.transient) = (true, true, true);
+    (full.rules.audit, full.persist, full.nested, full.transient) = (true, true, true, true);
     let (id, claimant) = (Owner::repair(), Owner::default());
     full.claims = vec![Claim { id, claimant, requests: vec!["a:1".into()], held: vec![held] }];
     full.adoption =
@@ -85,7 +85,7 @@ fn every_field_of_an_entry_survives_the_journal_and_the_snapshot() {
     };
 
     let (folder, mut store) = filled();
-    let persistent = Key::Persistent(full.path.clone());
+    let persistent = full.persistent_key().unwrap();
     let mut record = Record::default();
     record.put(key(1), Some(&full));
     record.put(persistent.clone(), Some(&full.lasting()));

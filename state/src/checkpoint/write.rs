@@ -195,11 +195,15 @@ impl Store {
         }
     }
 
-    /// Takes the journal out, so that after a failure the next refresh reads the files anew.
+    /// Takes the journal out, open for writing, so that after a failure the next refresh reads the files anew.
     fn take_journal(&mut self) -> Result<(PathBuf, Journal), StoreError> {
         let path = self.folder.join(JOURNAL);
         let journal = self.journal.take().ok_or(std::io::ErrorKind::NotFound).map_err(StoreError::io("open", &path))?;
-        Ok((path, journal))
+        if journal.writable {
+            return Ok((path, journal));
+        }
+        let file = File::options().read(true).write(true).open(&path).map_err(StoreError::io("append to", &path))?;
+        Ok((path, Journal { file, writable: true, ..journal }))
     }
 
     fn start_journal(&mut self, id: Uuid) -> Result<(), StoreError> {
@@ -207,7 +211,7 @@ impl Store {
         let file = self.replace_file(JOURNAL, &header)?;
         let stamp = file.metadata().map_err(StoreError::io("read", &self.folder.join(JOURNAL)))?.into();
         let (end, sequence) = (header.len() as u64, self.sequence);
-        self.journal = Some(Journal { file, stamp, end, sequence, records: 0, tail: None });
+        self.journal = Some(Journal { file, writable: true, stamp, end, sequence, records: 0, tail: None });
         Ok(())
     }
 

@@ -70,7 +70,13 @@ impl Policy {
     pub fn from_oci(path: impl AsRef<Path>) -> Result<Self, FileError> {
         let path = path.as_ref();
         let text = read_text(path, MAX_CONFIG)?;
-        let config: Config = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+        let text = text.trim_start_matches('\u{feff}');
+        // serde would take a list for the fields in order, and so the output of `docker inspect` for an empty config.
+        if text.trim_start().starts_with('[') {
+            let cause = "this is a list, and an OCI runtime configuration is an object".to_owned();
+            return Err(FileError::Invalid { path: path.to_owned(), line: 1, column: 1, cause });
+        }
+        let config: Config = serde_json::from_str(text).map_err(|error| {
             let (line, column) = (error.line(), error.column());
             let cause = error.to_string().trim_end_matches(&format!(" at line {line} column {column}")).to_owned();
             let cause = if error.is_data() { cause } else { format!("not valid JSON: {cause}") };

@@ -75,6 +75,7 @@ fn oci_wildcards_are_read_as_runtimes_write_them() {
 fn a_misspelt_oci_key_is_no_wildcard() {
     assert!(oci(r#"{"allow": true, "majr": 8}"#).unwrap_err().contains("unknown field `majr`"));
     assert!(oci(r#"{"allow": true, "major": -2}"#).unwrap_err().contains("major `-2` is out of range"));
+    assert!(read(|path| Policy::from_oci(path), r#"[{"Id": "x"}]"#).unwrap_err().contains("this is a list"));
     assert!(oci("// none").unwrap_err().contains("not valid JSON"));
     assert!(oci(r#"{"major": 8}"#).unwrap_err().starts_with("FILE:1:"));
 }

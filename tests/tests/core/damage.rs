@@ -243,3 +243,66 @@ fn after_a_reboot_the_persistent_policies_that_are_readable_are_applied() {
     cgdev!(sandbox, "verify").ok();
     assert_eq!(probe.verdicts(REQUESTS), VERDICTS);
 }
+
+#[test]
+fn repair_restores_the_copy_of_a_persistent_policy_that_is_kept_by_path() {
+    let sandbox = sandbox!();
+    let store = Store::new(&sandbox);
+    let snapshot = store.snapshot();
+    cgdev!(sandbox, "set", store.job, "--persist").ok();
+    // Another repair moves both copies into the snapshot, where the one by path comes second.
+    store.write([fs::read(&store.journal).unwrap(), store.versions[0].clone()].concat());
+    cgdev!(sandbox, "checkpoint", "repair").ok();
+    let mut bytes = fs::read(&snapshot).unwrap();
+    let last_path = bytes.windows(4).rposition(|name| name == b"/job").unwrap();
+    bytes[last_path] ^= 1;
+    fs::write(&snapshot, bytes).unwrap();
+    cgdev!(sandbox, "checkpoint", "repair").ok();
+
+    store.job.remove();
+    store.job.create();
+    cgdev!(sandbox, "recover").ok();
+    assert!(!sandbox.probe(&store.job).allows("c 60:0"));
+}
+
+#[test]
+fn repair_keeps_the_other_denies_of_an_owner_whose_last_change_was_lost() {
+    let sandbox = sandbox!();
+    let (job, journal, later) =
+        (sandbox.cgroup("job"), sandbox.state_dir().join("journal"), sandbox.nodes_dir().join("later"));
+    cgdev!(sandbox, "deny", job, "c 60:0", "c 61:*", later, "--optional", "--owner", "a").ok();
+    let backup = fs::read(&journal).unwrap();
+    cgdev!(sandbox, "allow", job, "c 60:0", "c 61:1", "--owner", "a").ok();
+    fs::write(&journal, backup).unwrap();
+    cgdev!(sandbox, "checkpoint", "repair").ok();
+
+    cgdev_tests::Node::char(62, 0).make(&later).unwrap();
+    cgdev!(sandbox, "recover").ok();
+    assert_eq!(sandbox.probe(&job).verdicts(["c 60:0", "c 61:0", "c 61:1", "c 62:0"]), [true, false, true, false]);
+    cgdev!(sandbox, "check", job, "c 61:0").exits(1).says("owner a");
+}
+
+#[test]
+fn grants_that_the_store_cannot_explain_end_with_the_next_set() {
+    for lost_whole in [true, false] {
+        let sandbox = sandbox!();
+        let (store, job) = (Store::new(&sandbox), sandbox.cgroup("job"));
+        cgdev!(sandbox, "allow", job, "c 61:0").ok();
+        store.write(if lost_whole { &[][..] } else { &store.versions[2] });
+        cgdev!(sandbox, "checkpoint", "repair").ok();
+        assert!(sandbox.probe(&job).allows("c 61:0"));
+        cgdev!(sandbox, "set", job).ok();
+        assert_eq!(sandbox.probe(&job).verdicts(REQUESTS), [false; 4]);
+    }
+}
+
+#[test]
+fn repair_names_a_policy_that_no_filter_confirms() {
+    let sandbox = sandbox!();
+    let (store, absent) = (Store::new(&sandbox), sandbox.root().join("absent"));
+    cgdev!(sandbox, "set", absent, "--persist", "--preset", "standard").ok();
+    let backup = fs::read(&store.journal).unwrap();
+    cgdev!(sandbox, "deny", absent, "/dev/zero").ok();
+    store.write(backup);
+    cgdev!(sandbox, "checkpoint", "repair").ok().says(format!("{} has no filter to confirm", absent.path()));
+}

@@ -1,6 +1,6 @@
 //! A store of format version 1 opens whole, in this version and in every later one.
 //!
-//! The files in `golden/v1` are never written again. They come from another boot, and hold:
+//! The files in `golden/v1` are never written again. They come from a cgroup namespace in another boot, and hold:
 //!
 //! | File | Change |
 //! |---|---|

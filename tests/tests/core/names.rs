@@ -148,3 +148,83 @@ fn a_caller_that_is_itself_denied_a_device_can_still_name_it() {
     changes_nothing(&sandbox, 0, cgdev!(sandbox, "recover").inside(&agent));
     assert!(sandbox.probe(&job).allows("/dev/zero"));
 }
+
+#[test]
+fn a_deny_of_a_name_that_has_moved_also_ends_the_allow_of_its_old_numbers() {
+    let mut sandbox = sandbox!();
+    let (_, job) = (sandbox.use_sysroot(), sandbox.cgroup("job"));
+    plug(&sandbox, "disk", Some(Node::char(60, 0)));
+    cgdev!(sandbox, "set", job, "--allow", "/dev/disk").ok();
+    plug(&sandbox, "disk", Some(Node::char(60, 1)));
+    cgdev!(sandbox, "deny", job, "/dev/disk").ok();
+    assert_eq!(sandbox.probe(&job).verdicts(["c 60:0", "c 60:1"]), [false, false]);
+}
+
+#[test]
+fn a_change_to_a_cgroup_that_waits_for_its_persistent_policy_uses_the_numbers_of_today() {
+    let mut sandbox = sandbox!();
+    let (_, job) = (sandbox.use_sysroot(), sandbox.root().join("job"));
+    plug(&sandbox, "disk", Some(Node::char(60, 0)));
+    cgdev!(sandbox, "set", job, "--persist", "--default", "allow", "--deny", "/dev/disk").ok();
+    plug(&sandbox, "disk", Some(Node::char(60, 1)));
+    job.create();
+    cgdev!(sandbox, "allow", job, "c 61:0").ok();
+    assert_eq!(sandbox.probe(&job).verdicts(["c 60:0", "c 60:1"]), [true, false]);
+}
+
+#[test]
+fn recovery_from_a_private_dev_takes_nothing_away() {
+    let sandbox = sandbox!();
+    let job = sandbox.cgroup("job");
+    cgdev!(sandbox, "set", job, "--allow", "/dev/zero").ok();
+    let private = ["unshare", "--mount", "sh", "-c", r#"mount -t tmpfs none /dev && exec "$@""#, "sh"];
+    changes_nothing(&sandbox, 4, cgdev!(sandbox, "recover").under(private)).says("not the host's");
+    assert!(sandbox.probe(&job).allows("c 1:5 r"));
+}
+
+#[test]
+fn a_path_through_a_magic_link_is_kept_by_number() {
+    let sandbox = sandbox!();
+    let job = sandbox.cgroup("job");
+    let reading = |device| ["sh", "-c", r#"exec "$@" <"$0""#, device];
+    cgdev!(sandbox, "deny", job, "/dev/stdin").under(reading("/dev/zero")).ok();
+    cgdev!(sandbox, "recover").under(reading("/dev/null")).ok();
+    assert_eq!(sandbox.probe(&job).verdicts(["c 1:5 r", "c 1:3 r"]), [false, true]);
+}
+
+#[test]
+fn a_misspelt_access_is_not_taken_for_a_path_to_wait_for() {
+    let sandbox = sandbox!();
+    let allow = cgdev!(sandbox, "allow", sandbox.cgroup("job"), "/dev/zero:rx", "--optional");
+    changes_nothing(&sandbox, 2, allow).says("`rx` is not an access");
+}
+
+#[test]
+fn a_name_that_grants_less_than_is_asked_gives_no_false_yes() {
+    let mut sandbox = sandbox!();
+    let (_, job) = (sandbox.use_sysroot(), sandbox.cgroup("job"));
+    list_drivers(&sandbox, "", "");
+    plug(&sandbox, "acc", Some(Node::char(60, 0)));
+    let edits = r#"{"deviceNodes": [{"path": "/dev/acc", "permissions": "r"}]}"#;
+    let spec = format!(
+        r#"{{"cdiVersion": "0.6.0", "kind": "ex.com/acc", "devices": [{{"name": "a", "containerEdits": {edits}}}]}}"#
+    );
+    sandbox.write("sysroot/etc/cdi/acc.json", spec);
+    cgdev!(sandbox, "set", job).ok();
+    changes_nothing(&sandbox, 2, cgdev!(sandbox, "allow", job, "ex.com/acc=a:w")).says("gives none of `w`");
+    cgdev!(sandbox, "allow", job, "ex.com/acc=a").ok();
+    cgdev!(sandbox, "check", job, "ex.com/acc=a").ok().says("(c 60:0 r) is allowed");
+    cgdev!(sandbox, "check", job, "ex.com/acc=a:w").exits(1);
+}
+
+#[test]
+fn an_exported_policy_keeps_a_pending_deny_over_another_owners_allow() {
+    let mut sandbox = sandbox!();
+    let (_, job, copy) = (sandbox.use_sysroot(), sandbox.cgroup("job"), sandbox.cgroup("copy"));
+    cgdev!(sandbox, "deny", job, "/dev/later", "--optional", "--owner", "a").ok();
+    cgdev!(sandbox, "allow", job, "a", "--owner", "z").ok();
+    let file = sandbox.write("policy.toml", cgdev!(sandbox, "show", job, "--toml").ok().stdout);
+    plug(&sandbox, "later", Some(Node::char(60, 0)));
+    cgdev!(sandbox, "set", copy, "--file", file).ok();
+    assert_eq!(sandbox.probe(&copy).verdicts(["c 60:0", "c 60:1"]), [false, true]);
+}

@@ -72,3 +72,37 @@ fn remove_ends_it_whether_or_not_the_cgroup_exists() {
     cgdev!(sandbox, "recover").ok();
     assert!(sandbox.manager().list().unwrap().is_empty() && jobs.iter().all(|job| job.programs().is_empty()));
 }
+
+#[test]
+fn the_same_path_in_another_cgroup_namespace_is_another_cgroup() {
+    let sandbox = sandbox!();
+    let (job, top) = (sandbox.cgroup("job"), sandbox.cgroup("nested"));
+    let namesake = top.child(job.path().trim_start_matches('/'));
+    cgdev!(sandbox, "set", job, "--persist").ok();
+    let inside = |command| crate::container::contained(command, &top);
+    inside(cgdev!(sandbox, "recover")).ok();
+    assert!(namesake.programs().is_empty());
+    inside(cgdev!(sandbox, "remove", job.path())).ok();
+    inside(cgdev!(sandbox, "set", job.path(), "--persist", "--allow", "c 60:0")).ok();
+    cgdev!(sandbox, "allow", namesake, "c 60:1").ok();
+
+    for cgroup in [&job, &namesake] {
+        cgroup.remove();
+        cgroup.create();
+    }
+    cgdev!(sandbox, "recover").ok();
+    inside(cgdev!(sandbox, "recover")).ok();
+    assert_eq!(sandbox.probe(&job).verdicts(["c 60:0", "c 60:1"]), [false, false]);
+    assert_eq!(sandbox.probe(&namesake).verdicts(["c 60:0", "c 60:1", "c 60:2"]), [true, true, false]);
+}
+
+#[test]
+fn one_whose_path_turns_out_to_be_a_file_stops_nothing_and_can_be_removed() {
+    let sandbox = sandbox!();
+    let file = sandbox.root().join("job/cgroup.procs");
+    cgdev!(sandbox, "set", file, "--persist").ok();
+    sandbox.cgroup("job");
+    cgdev!(sandbox, "recover").ok();
+    cgdev!(sandbox, "remove", file).ok();
+    assert!(sandbox.manager().list().unwrap().is_empty());
+}

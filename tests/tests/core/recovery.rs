@@ -163,3 +163,38 @@ fn a_cgroup_with_the_same_id_in_another_boot_is_another_cgroup() {
     cgdev!(sandbox, "recover").ok();
     assert!(sandbox.manager().list().unwrap().is_empty() && job.programs().is_empty());
 }
+
+#[test]
+fn missing_filters_are_attached_even_when_the_store_cannot_be_written() {
+    let sandbox = sandbox!();
+    cgdev_tests::mount_new("tmpfs", sandbox.state_dir(), "mode=700");
+    let (job, later, node) =
+        (sandbox.cgroup("job"), sandbox.root().join("later"), sandbox.node(cgdev_tests::Node::char(60, 0)));
+    cgdev!(sandbox, "set", job, "--allow", node).ok();
+    cgdev!(sandbox, "set", later, "--persist").ok();
+    fs::remove_file(node).unwrap();
+    later.create();
+    fs::remove_dir_all(sandbox.pins_dir()).unwrap();
+    eventually("the filter goes with its pin", || job.programs().is_empty());
+    let remount = |mode| sandbox.command("mount").args(["-o", mode]).arg(sandbox.state_dir()).ok();
+
+    remount("remount,ro");
+    cgdev!(sandbox, "recover").exits(4).says("in force now").omits("damaged");
+    assert!(!sandbox.probe(&job).allows("c 60:0") && !sandbox.probe(&later).allows("c 60:0"));
+    cgdev!(sandbox, "check", job, "c 60:0").exits(1);
+    remount("remount,rw");
+    cgdev!(sandbox, "recover").ok();
+    cgdev!(sandbox, "verify").ok();
+    cgdev_tests::unmount(sandbox.state_dir());
+}
+
+#[test]
+fn the_wrong_pin_folder_attaches_nothing_twice_and_removes_nothing() {
+    let sandbox = sandbox!();
+    let (job, other) = (confined(&sandbox, "job"), sandbox.cgroup("other"));
+    let (empty, foreign) = (sandbox.pins_dir().with_file_name("empty"), sandbox.pins_dir().with_file_name("foreign"));
+    changes_nothing(&sandbox, 3, cgdev!(sandbox, "remove", job, "--bpffs", empty)).says("--bpffs");
+    cgdev!(sandbox, "set", other, "--bpffs", foreign, "--state-dir", sandbox.path("other")).ok();
+    changes_nothing(&sandbox, 4, cgdev!(sandbox, "recover", "--bpffs", foreign)).says("another store");
+    assert_eq!(job.programs().len(), 1);
+}

@@ -175,3 +175,26 @@ fn a_user_who_could_move_out_through_a_parent_is_refused() {
         .omits("started");
     assert_nothing_is_left(&sandbox);
 }
+
+#[test]
+fn a_caller_that_ignores_sigchld_still_gets_the_exit_status() {
+    let sandbox = sandbox!();
+    let ignoring = ["env", "--ignore-signal=CHLD"];
+    cgdev!(sandbox, "run", "--", "sh", "-c", "exit 7").under(ignoring).inside(sandbox.root()).exits(7);
+    cgdev!(sandbox, "run", "--", "/no/such/program").under(ignoring).inside(sandbox.root()).exits(127);
+}
+
+#[test]
+fn a_signal_that_comes_before_the_command_starts_ends_the_run() {
+    let sandbox = sandbox!();
+    let parent = sandbox.cgroup("parent");
+    cgdev!(sandbox, "recover").ok();
+    let lock = fs::File::open(sandbox.state_dir().join("lock")).unwrap();
+    lock.lock().unwrap();
+    let mut run = cgdev!(sandbox, "run", "--", "echo", "ran").inside(&parent).spawn();
+    eventually("it has made its cgroup", || !parent.children().is_empty());
+    run.signal(Signal::SIGTERM);
+    lock.unlock().unwrap();
+    run.wait().exited(128 + Signal::SIGTERM as i32).omits("ran");
+    assert!(parent.children().is_empty());
+}
