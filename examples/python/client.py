@@ -66,9 +66,9 @@ def watch_inventory(manager: ManagerStub) -> None:
 
 def explain(error: grpc.RpcError) -> None:
     print(f"{error.code().name}: {error.details()}", file=sys.stderr)
-    for key, value in error.trailing_metadata() or ():  # type: ignore[misc]
-        if key == "cgdev-failure-bin":
-            failure = api.Failure.FromString(value)
+    for trailer in error.trailing_metadata() or ():
+        if trailer.key == "cgdev-failure-bin" and isinstance(trailer.value, bytes):
+            failure = api.Failure.FromString(trailer.value)
             print(api.Failure.Effect.Name(failure.effect), file=sys.stderr)
             if failure.hint:
                 print("hint:", failure.hint, file=sys.stderr)

@@ -30,6 +30,9 @@ pub(super) fn start(daemon: &Arc<Daemon>, tried: oneshot::Sender<()>) -> Result<
         loop {
             let ended = Reading::start(daemon, &maps).and_then(|reading| {
                 daemon.watchers.set_deaf(None);
+                if tried.is_none() {
+                    tracing::info!("reading denials again");
+                }
                 (tried, retry) = (None, FIRST_RETRY);
                 reading.run()
             });

@@ -4,6 +4,7 @@ mod adopt;
 mod agreement;
 mod claim;
 mod container;
+mod daemon;
 mod hook;
 mod recipes;
 

@@ -10,16 +10,20 @@ use super::lookout::{Lookout, Sighting};
 use crate::Result;
 use crate::daemon::Daemon;
 
+const MOST_STRAYS: usize = 1024;
+
 pub(super) struct Cgroups {
     pub(super) lookout: Lookout,
     mount: PathBuf,
     /// The folders of the managed cgroups and of the persistent policies.
     folders: BTreeSet<PathBuf>,
+    /// Cgroups removed since the store was read, which may have been given a policy meanwhile.
+    strays: BTreeSet<PathBuf>,
 }
 
 impl Cgroups {
     pub(super) fn new(mount: &Path) -> Self {
-        Self { lookout: Lookout::new(), mount: mount.to_owned(), folders: BTreeSet::new() }
+        Self { lookout: Lookout::new(), mount: mount.to_owned(), folders: BTreeSet::new(), strays: BTreeSet::new() }
     }
 
     /// Learns from the store which cgroups to watch.
@@ -29,17 +33,18 @@ impl Cgroups {
         let folders = relative.filter(|path| !path.as_os_str().is_empty()).map(|path| self.mount.join(path));
         let before = std::mem::replace(&mut self.folders, folders.collect());
         daemon.metrics.cgroups.set(self.folders.len() as i64);
+        let strays = std::mem::take(&mut self.strays);
         if before == self.folders {
             return Ok(());
         }
-        self.watch();
-        // A cgroup may have come or gone between its policy's making and now.
-        let mut new = self.folders.difference(&before).peekable();
+        // A cgroup may have come or gone between its policy's making and now. Most of the time, neither has.
+        let (was_blind, mut new) = (self.watch(), self.folders.difference(&before).peekable());
         if new.peek().is_some() {
             daemon.reconciler.persist.ring();
-        }
-        if new.any(|folder| !folder.exists()) {
-            daemon.reconciler.prune.ring();
+            let went = |folder: &PathBuf| folder.ancestors().any(|it| strays.contains(it)) || !folder.exists();
+            if was_blind || strays.len() == MOST_STRAYS || new.any(went) {
+                daemon.reconciler.prune.ring();
+            }
         }
         Ok(())
     }
@@ -48,23 +53,21 @@ impl Cgroups {
     pub(super) fn react(&mut self, daemon: &Daemon) {
         let (mut came, mut went, mut moved) = (false, false, false);
         for sighting in self.lookout.sightings() {
-            match &sighting {
-                Sighting::Came(folder) | Sighting::Went(folder) => {
-                    let (is_ours, is_above) = (self.folders.contains(folder), self.is_above_any(folder));
-                    *(if matches!(sighting, Sighting::Came(_)) { &mut came } else { &mut went }) |= is_ours || is_above;
-                    moved |= is_above;
-                }
+            match sighting {
+                Sighting::Came(folder) if self.is_above_any(&folder) => (came, moved) = (true, true),
+                Sighting::Went(folder) if self.is_above_any(&folder) => (went, moved) = (true, true),
+                Sighting::Came(folder) => came |= self.folders.contains(&folder),
+                Sighting::Went(folder) if self.folders.contains(&folder) => went = true,
+                Sighting::Went(folder) => self.strays.extend((self.strays.len() < MOST_STRAYS).then_some(folder)),
                 Sighting::Written(_) => {}
-                Sighting::Anything => (came, went, moved) = (true, true, true),
+                Sighting::Anything => (went, moved) = (true, true),
             }
         }
-        if moved {
-            self.watch();
-        }
+        let was_blind = moved && self.watch();
         if came || moved {
             daemon.reconciler.persist.ring();
         }
-        if went {
+        if went || was_blind {
             daemon.reconciler.prune.ring();
         }
     }
@@ -75,12 +78,12 @@ impl Cgroups {
     }
 
     /// A cgroup's removal shows only in its parent. So does the parent's own, which ends the watch on it.
-    fn watch(&mut self) {
+    fn watch(&mut self) -> bool {
         let mut above: Vec<_> = self.folders.iter().filter_map(|folder| folder.parent()).collect();
         above.dedup();
         let above = above.into_iter().flat_map(Path::ancestors);
         self.lookout.watch(
             above.filter(|folder| folder.starts_with(&self.mount)).map(|folder| (folder, AddWatchFlags::empty())),
-        );
+        )
     }
 }

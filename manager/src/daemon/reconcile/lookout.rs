@@ -52,10 +52,10 @@ impl Lookout {
 
     /// Watches just these folders, for entries that come and go and for the events given with each.
     ///
-    /// For a folder that is missing it watches the nearest above, to see it come.
-    pub(super) fn watch<'a>(&mut self, folders: impl IntoIterator<Item = (&'a Path, Flags)>) {
-        let Some(inotify) = &self.inotify else { return };
-        let before = std::mem::take(&mut self.folders);
+    /// For a folder that is missing it watches the nearest above, to see it come. It tells whether any watch is new.
+    pub(super) fn watch<'a>(&mut self, folders: impl IntoIterator<Item = (&'a Path, Flags)>) -> bool {
+        let Some(inotify) = &self.inotify else { return false };
+        let (before, mut any_new) = (std::mem::take(&mut self.folders), false);
         for (wanted, also) in folders.into_iter().collect::<BTreeSet<_>>() {
             let mut tried = wanted.ancestors().count();
             // From the nearest folder that exists, downwards again: one may be made before its parent is watched.
@@ -63,6 +63,7 @@ impl Lookout {
             while let Some((up, folder)) = next.and_then(|up| Some((up, wanted.ancestors().nth(up)?))) {
                 match inotify.add_watch(folder, if up == 0 { ALWAYS | also } else { ALWAYS }) {
                     Ok(watch) => {
+                        any_new |= !before.contains_key(&watch);
                         let paths = self.folders.entry(watch).or_default();
                         paths.extend((!paths.iter().any(|path| path == folder)).then(|| folder.to_owned()));
                     }
@@ -80,6 +81,7 @@ impl Lookout {
             .into_keys()
             .filter(|watch| !self.folders.contains_key(watch))
             .for_each(|watch| _ = inotify.rm_watch(watch));
+        any_new
     }
 
     /// What has happened. It never waits.

@@ -1,0 +1,44 @@
+//! What Prometheus is served.
+
+use cgdev_tests::{eventually, sandbox};
+
+use crate::running::{Daemon, allow, demo_host, set};
+
+#[test]
+fn changes_denials_claims_and_health_are_counted() {
+    let mut sandbox = sandbox!();
+    demo_host(&mut sandbox);
+    let (job, daemon) = (sandbox.cgroup("job"), Daemon::start(&sandbox));
+    daemon.apply([set(&job, &["c 1:3"])]).unwrap();
+    daemon.apply([allow(&job, "nonsense")]).unwrap_err();
+    let gpu = daemon.claim(&job, "gpu:3", "").unwrap().claim.unwrap().devices.remove(0);
+    let probe = sandbox.probe(&job);
+    probe.make(&vec![probe.call("c 120:1"); 5000]);
+
+    for (series, value) in [
+        (r#"cgdev_changes_total{call="set",code="Ok"}"#, 1.0),
+        (r#"cgdev_changes_total{call="allow",code="InvalidArgument"}"#, 1.0),
+        (r#"cgdev_change_duration_seconds_count{call="claim"}"#, 1.0),
+        (r#"cgdev_accelerator_supply{kind="nvidia.com/gpu",state="free"}"#, 5.0),
+        (&format!(r#"cgdev_accelerator_quarantined{{name="{gpu}"}}"#), 0.0),
+        ("cgdev_claims", 1.0),
+        ("cgdev_policies", 1.0),
+        ("cgdev_drift", 0.0),
+    ] {
+        eventually(series, || daemon.metric(series) == Some(value));
+    }
+    let refusals = [r#"cgdev_denials_total{verdict="denied"}"#, "cgdev_denials_dropped_total"];
+    eventually("all are counted", || refusals.iter().filter_map(|series| daemon.metric(series)).sum::<f64>() == 5000.0);
+    assert!(daemon.get("/").starts_with("HTTP/1.1 404"));
+}
+
+#[test]
+fn no_name_of_a_tenant_becomes_a_label() {
+    let sandbox = sandbox!();
+    let (job, daemon) = (sandbox.cgroup("tenant\"} 1\x1b\r"), Daemon::start(&sandbox));
+    daemon.apply([set(format!("{job}/"), &["c 1:3"])]).unwrap();
+    assert!(!sandbox.probe(&job).allows("c 60:1"));
+    eventually("it is counted", || daemon.metric(r#"cgdev_denials_total{verdict="denied"}"#) == Some(1.0));
+    let page = daemon.get("/metrics");
+    assert!(!page.contains("tenant") && !page.contains("probe") && page.ends_with("# EOF\n"), "{page}");
+}
