@@ -83,6 +83,12 @@ impl Pins {
         Ok(())
     }
 
+    /// The id of the pinned map of reporters, if there is one.
+    pub fn reporters_id(&self) -> Result<Option<u32>, KernelError> {
+        let map = open_map(&self.maps_folder().join("reporters"))?;
+        map.map(|map| map.info().map(|info| info.id())).transpose().map_err(KernelError::call("describe a map"))
+    }
+
     /// Opens the maps that loading a program needs, making them first if need be.
     pub fn loader(&self) -> Result<Loader, KernelError> {
         let reporters = self.map("reporters", bpf_map_type::BPF_MAP_TYPE_PROG_ARRAY, (4, 4), 2)?;

@@ -31,6 +31,8 @@ pub enum Reading {
         table: Table,
         /// Whether it only reports what the table refuses.
         audit: bool,
+        /// The id of the map of reporters that it calls.
+        reporters: u32,
     },
     /// Another tool made it, and this is exactly what it does.
     Foreign(Table),
@@ -75,7 +77,7 @@ impl Program {
     pub fn read(&self) -> Result<(String, Reading), KernelError> {
         let info = self.info()?;
         let reading = match own_image(&info)?.as_deref().and_then(image::decode) {
-            Some((header, table)) => Reading::Own { table, audit: header.audit == 1 },
+            Some((header, table)) => Reading::Own { table, audit: header.audit == 1, reporters: header.reporters },
             None => match sys::translated(self.as_fd(), info.translated_len).map(|code| evaluate(&code)) {
                 Ok(Ok(table)) => Reading::Foreign(table),
                 Ok(Err(why)) => Reading::Unknown(why.to_string()),

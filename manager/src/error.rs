@@ -154,7 +154,9 @@ impl Error {
         let hint = match self {
             Self::Unmet(_) | Self::Unconfirmed(_) => return self.shortfalls().find_map(Shortfall::hint),
             Self::RootCgroup => "pass --allow-root if that is what you want",
-            Self::NoDevice(_) => "if its driver is yet to be loaded, a rule can wait for it with --optional",
+            Self::NoDevice(_) => {
+                "if its driver is yet to be loaded, a rule (but no claim) can wait for it with --optional"
+            }
             Self::NoClaim(_) => "`cgdev claims` lists them",
             Self::NoPrivilege => "run it with sudo",
             Self::UserNamespace => "manage the cgroup from the host",

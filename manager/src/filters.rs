@@ -25,6 +25,8 @@ pub(crate) struct Read {
     pub(crate) table: Result<Arc<Table>, String>,
     pub(crate) own: bool,
     pub(crate) audit: bool,
+    /// The id of the map of reporters that one of ours calls.
+    pub(crate) reporters: Option<u32>,
 }
 
 /// Reads each program once. A loaded program never changes, and ids are not reused before two billion more are loaded.
@@ -39,13 +41,13 @@ impl Readings {
         }
         let Some(program) = Program::by_id(id).lift()? else { return Ok(None) };
         let (name, reading) = program.read().lift()?;
-        let (table, own, audit) = match reading {
-            Reading::Own { table, audit } => (Ok(Arc::new(table)), true, audit),
-            Reading::Foreign(table) => (Ok(Arc::new(table)), false, false),
-            Reading::Unknown(why) => (Err(why), false, false),
+        let (table, reporters, audit) = match reading {
+            Reading::Own { table, audit, reporters } => (Ok(Arc::new(table)), Some(reporters), audit),
+            Reading::Foreign(table) => (Ok(Arc::new(table)), None, false),
+            Reading::Unknown(why) => (Err(why), None, false),
         };
         let weight = 64 + table.as_ref().map_or(0, |table| table.ranges().len());
-        let read = Arc::new(Read { name, table, own, audit });
+        let read = Arc::new(Read { name, table, own: reporters.is_some(), audit, reporters });
         let (known, ranges) = &mut *self.0.lock();
         if *ranges > REMEMBERED_RANGES {
             (*known, *ranges) = Default::default();

@@ -23,14 +23,18 @@ pub struct Args {
 /// Runs the unit tests, the end-to-end tests (the examples among them) and the doctests.
 pub fn run(Args { filters }: Args) -> Result<()> {
     let (sh, cargo) = (workspace::shell()?, workspace::cargo());
-    let missing: Vec<_> =
+    let mut missing: Vec<_> =
         PROGRAMS.iter().filter(|(name, _)| !system::has_program(name)).map(|needed| needed.1).collect();
+    // The Python client is tested in a virtual environment, which Debian's Python cannot make by itself.
+    if cmd!(sh, "python3 -c 'import ensurepip'").quiet().ignore_stderr().run().is_err() {
+        missing.push("python3-venv");
+    }
     if let Err(error) = system::apt_install(&sh, &missing) {
         eprintln!("warning: {error}; the tests that need them will not run");
     }
 
     // One selection for both steps, so that nothing is compiled twice. A test build leaves the examples runnable too.
-    let selection = ["--workspace", "--features", "cgdev/daemon,cgdev-tests/daemon"];
+    let selection = ["--workspace"];
     cmd!(sh, "{cargo} test {selection...} --no-run").run()?;
 
     let mut runner = Vec::new();

@@ -13,7 +13,7 @@ use cgdev_state::Text;
 pub enum ReportError {
     /// Another [`Reader`](super::Reader) holds the lock.
     #[error(
-        "denials are already being read, by the holder of {}; watch through the daemon, or stop the other watcher",
+        "denials are already being read, by the holder of {}; stop that `cgdev watch`, or name that daemon with --socket",
         Text(.0.display())
     )]
     AlreadyBeingRead(PathBuf),

@@ -20,7 +20,7 @@ pub struct Host {
     char_majors: Vec<(u32, String)>,
     classes: Mutex<BTreeMap<&'static str, Arc<[ClassEntry]>>>,
     dev_names: OnceLock<Vec<String>>,
-    pub(super) nvidia: nvidia::Session,
+    pub(super) nvidia: nvidia::Sources,
 }
 
 impl Host {
@@ -32,7 +32,7 @@ impl Host {
             char_majors: Vec::new(),
             classes: Mutex::default(),
             dev_names: OnceLock::new(),
-            nvidia: nvidia::Session::default(),
+            nvidia: nvidia::Sources::default(),
         };
         // With the final dot, a sysroot that is not a folder fails too.
         let needed: &[_] = if host.is_live() { &["proc/devices", "sys/class"] } else { &["."] };

@@ -1,5 +1,6 @@
 //! `watch`: denials as they happen, and the policy that would have allowed them.
 
+use std::collections::BTreeSet;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -13,9 +14,14 @@ use super::args::{duration, target};
 use super::output::Output;
 use super::{Context, Exit};
 use crate::cgroup::Located;
-use crate::{CgroupPath, Denial, Error, ErrorKind, Manager, Result, Suggestion, Target};
+use crate::{Access, CgroupPath, Denial, DenialCounts, Error, ErrorKind, Manager, Node, Result, Suggestion, Target};
 
 const BEGUN: &str = "watching what cgdev's filters refuse; other tools' filters report nothing";
+
+/// How often the reporter's pins are looked at.
+const GLANCE: Duration = Duration::from_secs(1);
+/// The kernel reports 1,024 distinct requests of a cgroup a second. With fewer seen, what it dropped were repeats.
+const NEAR_DISTINCT_LIMIT: usize = 1000;
 
 #[derive(Args)]
 pub(super) struct WatchArgs {
@@ -38,7 +44,16 @@ pub(super) fn watch(context: &Context, args: &WatchArgs) -> Result<Exit> {
         Located::Absent(path) => path,
     });
     let (out, suggestion) = (&context.out, args.suggest.then(Suggestion::default));
-    let mut watching = Watching { out, below, period: args.period, suggestion, dropped: 0, unplaced: 0, gaps: false };
+    let mut watching = Watching {
+        out,
+        below,
+        period: args.period,
+        suggestion,
+        dropped: 0,
+        unplaced: 0,
+        gaps: false,
+        distinct: BTreeSet::new(),
+    };
     #[cfg(feature = "daemon")]
     if watching.through_daemon(context)? {
         return Ok(watching.finish());
@@ -56,6 +71,7 @@ struct Watching<'a> {
     unplaced: u64,
     /// Whether denials were missed that the kernel had reported.
     gaps: bool,
+    distinct: BTreeSet<(u64, Node, Access)>,
 }
 
 impl Watching<'_> {
@@ -94,13 +110,15 @@ impl Watching<'_> {
         let (signals, mut watch) = (stop_signals()?, manager.watch()?);
         // What waits from before is not happening now, and belongs in no suggestion.
         while !watch.read().is_empty() {}
-        let (start, since, dropped_before) = (Instant::now(), SystemTime::now(), watch.counts()?.dropped);
+        let (start, since, mut before) = (Instant::now(), SystemTime::now(), watch.counts()?);
         self.out.aside(BEGUN);
         loop {
             let left = self.period.map(|period| period.saturating_sub(start.elapsed()));
             let mut sources = [watch.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-            let _ =
-                poll(&mut sources, left.map_or(PollTimeout::NONE, |left| left.try_into().unwrap_or(PollTimeout::MAX)));
+            let _ = poll(
+                &mut sources,
+                PollTimeout::try_from(left.unwrap_or(GLANCE).min(GLANCE)).unwrap_or(PollTimeout::ZERO),
+            );
             let stopping = left == Some(Duration::ZERO) || matches!(signals.read_signal(), Ok(Some(_)));
             let until = SystemTime::now();
             for denials in std::iter::repeat_with(|| watch.read()).take_while(|read| !read.is_empty()) {
@@ -116,14 +134,36 @@ impl Watching<'_> {
                     break;
                 }
             }
+            if watch.is_deaf() {
+                self.out.warn("the reporter's pins were lost, so denials were missed");
+                self.gaps = true;
+                drop(watch);
+                watch = manager.watch()?;
+                before = watch.counts()?;
+            }
             if stopping || self.out.is_closed() {
-                self.dropped = watch.counts()?.dropped - dropped_before;
+                self.dropped = self.dropped_between(manager, &before, &watch.counts()?);
                 return Ok(());
             }
         }
     }
 
+    /// The events dropped meanwhile, less those of cgroups that are known to lie outside the target.
+    fn dropped_between(&self, manager: &Manager, before: &DenialCounts, now: &DenialCounts) -> u64 {
+        let is_outside = |id| {
+            let cgroup = manager.hierarchy().by_id(id).ok().flatten().zip(self.below.as_ref());
+            cgroup.is_some_and(|(cgroup, below)| !cgroup.path.as_path().starts_with(below.as_path()))
+        };
+        let outside = now.dropped_by_cgroup.iter().filter(|(id, _)| is_outside(**id));
+        let outside =
+            outside.map(|(id, count)| count.saturating_sub(before.dropped_by_cgroup.get(id).map_or(0, |old| *old)));
+        outside.fold(now.dropped.saturating_sub(before.dropped), u64::saturating_sub)
+    }
+
     fn show(&mut self, denial: &Denial) {
+        if self.distinct.len() < NEAR_DISTINCT_LIMIT {
+            self.distinct.insert((denial.cgroup_id, denial.node, denial.access));
+        }
         self.suggestion.iter_mut().for_each(|it| it.add(denial.node, denial.access, denial.name.as_deref()));
         match (self.out.json, &self.suggestion) {
             (true, _) => self.out.write(|out| writeln!(out, "{}", json!(denial))),
@@ -141,12 +181,15 @@ impl Watching<'_> {
             out.warn(format_args!("{unplaced} were left out, because their cgroups were gone before they were read"));
         }
         let policy = self.suggestion?.policy().to_toml();
-        let file = format!("# What the policy in force already allows was not seen, and is not listed.\n{policy}");
+        let incomplete = gaps || unplaced > 0 || (dropped > 0 && self.distinct.len() == NEAR_DISTINCT_LIMIT);
+        let caveat = if incomplete { "# INCOMPLETE: some denials were missed.\n" } else { "" };
+        let file =
+            format!("{caveat}# What the policy in force already allows was not seen, and is not listed.\n{policy}");
         match out.json {
             true => out.write(|out| writeln!(out, "{}", json!({ "suggestion": file }))),
             false => out.write(|out| out.write_all(file.as_bytes())),
         }
-        (gaps || unplaced > 0).then_some(ErrorKind::Unknown)
+        incomplete.then_some(ErrorKind::Unknown)
     }
 }
 

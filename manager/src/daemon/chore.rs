@@ -11,7 +11,7 @@ use super::Daemon;
 use crate::{Error, Result};
 
 /// The longest that a chore rests after a run.
-const LONGEST_REST: Duration = Duration::from_secs(5);
+pub(super) const LONGEST_REST: Duration = Duration::from_secs(5);
 
 /// Asks for a chore to be done.
 #[derive(Default)]
@@ -29,13 +29,13 @@ impl Bell {
 
     /// Does `work` now, and then whenever the bell has rung or the time that it last gave has passed.
     ///
-    /// `settle` lets a burst of events end first.
-    pub(super) fn serve(&self, settle: Duration, mut work: impl FnMut() -> Duration) -> ! {
+    /// `settle` lets a burst of events end first, and `longest_rest` bounds the pause after a run.
+    pub(super) fn serve(&self, settle: Duration, longest_rest: Duration, mut work: impl FnMut() -> Duration) -> ! {
         loop {
             *self.rung.lock() = false;
             let start = Instant::now();
             let period = work();
-            let rest = rest_after(start).min(period);
+            let rest = rest_after(start).min(longest_rest).min(period);
             sleep(rest);
             self.waiter.wait_while_for(&mut self.rung.lock(), |rung| !*rung, period - rest);
             sleep(settle);

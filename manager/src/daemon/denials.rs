@@ -1,10 +1,6 @@
 //! The one reader of the kernel's denials.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::os::fd::AsFd;
-use std::os::unix::fs::DirEntryExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -12,7 +8,6 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::sync::oneshot;
 
 use super::{Daemon, chore, log};
-use crate::host::Bpffs;
 use crate::{DenialCounts, Error, Result, Watch};
 
 /// How often watchers hear of progress and of dropped events.
@@ -25,26 +20,28 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// `tried` hears of the first attempt to install the reporter.
 pub(super) fn start(daemon: &Arc<Daemon>, tried: oneshot::Sender<()>) -> Result<()> {
     chore::spawn(daemon, "denials", move |daemon| {
-        let maps = Bpffs::new(daemon.manager.config().bpffs.as_deref()).pins.maps_folder();
-        let (mut tried, mut retry) = (Some(tried), FIRST_RETRY);
+        let (mut tried, mut retry, mut logged) = (Some(tried), FIRST_RETRY, None);
         loop {
-            let ended = Reading::start(daemon, &maps).and_then(|reading| {
+            let ended = Reading::start(daemon).and_then(|reading| {
                 daemon.watchers.set_deaf(None);
                 if tried.is_none() {
                     tracing::info!("reading denials again");
                 }
-                (tried, retry) = (None, FIRST_RETRY);
+                (tried, retry, logged) = (None, FIRST_RETRY, None);
                 reading.run()
             });
             let why = match &ended {
                 Ok(()) => "the reporter's pins were lost, so it is being installed again".to_owned(),
                 Err(error) => format!("denials are not being read: {}", log::explained(error)),
             };
-            tracing::warn!("{why}");
+            if logged.replace(why.clone()).as_ref() != Some(&why) {
+                tracing::warn!("{why}");
+            }
             daemon.watchers.set_deaf(Some(why));
             tried = None;
             std::thread::sleep(retry);
-            retry = LONGEST_RETRY.min(retry * 2);
+            // Another watcher may end at any moment, and trying for its lock is cheap.
+            retry = if matches!(ended, Err(Error::Locked(_))) { FIRST_RETRY * 2 } else { LONGEST_RETRY.min(retry * 2) };
         }
     })
 }
@@ -52,15 +49,13 @@ pub(super) fn start(daemon: &Arc<Daemon>, tried: oneshot::Sender<()>) -> Result<
 struct Reading<'a> {
     daemon: &'a Daemon,
     watch: Watch,
-    maps: &'a Path,
-    pins: BTreeMap<OsString, u64>,
     counts: DenialCounts,
 }
 
 impl<'a> Reading<'a> {
-    fn start(daemon: &'a Daemon, maps: &'a Path) -> Result<Self> {
+    fn start(daemon: &'a Daemon) -> Result<Self> {
         let watch = daemon.manager.watch()?;
-        Ok(Self { daemon, counts: watch.counts()?, watch, maps, pins: reporter_pins(maps) })
+        Ok(Self { daemon, counts: watch.counts()?, watch })
     }
 
     /// Reads until the reporter has to be installed again.
@@ -79,7 +74,7 @@ impl<'a> Reading<'a> {
                 continue;
             }
             if last_tick.elapsed() >= TICK {
-                if self.daemon.reconciler.take_pins_doubted() && reporter_pins(self.maps) != self.pins {
+                if self.daemon.reconciler.take_pins_doubted() && self.watch.is_deaf() {
                     return Ok(());
                 }
                 if last_event.elapsed() < AFTERMATH {
@@ -114,10 +109,4 @@ impl<'a> Reading<'a> {
         self.counts = counts;
         Ok(())
     }
-}
-
-/// The reporter's pins and their inodes, which tell a pin from one made again under its name.
-fn reporter_pins(maps: &Path) -> BTreeMap<OsString, u64> {
-    let pins = std::fs::read_dir(maps).into_iter().flatten().flatten().map(|pin| (pin.file_name(), pin.ino()));
-    pins.filter(|(name, _)| name.as_encoded_bytes().starts_with(b"report")).collect()
 }

@@ -27,14 +27,14 @@ pub(super) struct Survey {
 pub(super) fn start(daemon: &Arc<Daemon>) -> Result<()> {
     chore::spawn(daemon, "health", |daemon| {
         let mut known = Vec::new();
-        daemon.survey.health.serve(SETTLE, || {
+        daemon.survey.health.serve(SETTLE, chore::LONGEST_REST, || {
             poll_health(daemon, &mut known);
             daemon.survey.inventory.ring();
             daemon.settings.health_interval
         })
     })?;
     chore::spawn(daemon, "inventory", |daemon| {
-        daemon.survey.inventory.serve(SETTLE, || {
+        daemon.survey.inventory.serve(SETTLE, chore::LONGEST_REST, || {
             // Any change may be a claim, so this runs often, and must cost nothing where nobody looks.
             if daemon.settings.metrics.is_some() || daemon.survey.latest.receiver_count() > 0 {
                 take_inventory(daemon);

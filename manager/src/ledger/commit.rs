@@ -7,7 +7,7 @@ use cgdev_ebpf::Testimony;
 use cgdev_state::checkpoint::{Record, Store, StoreError};
 use cgdev_state::{Entry, Host, Key, Table};
 
-use super::Session;
+use super::Transaction;
 use super::steps::Steps;
 use crate::cgroup::Cgroup;
 use crate::error::Lift;
@@ -50,8 +50,8 @@ impl Update {
     }
 }
 
-impl Session<'_> {
-    /// Commits all of `updates` and `host` as one record, or none. A session that only rehearses checks what it can.
+impl Transaction<'_> {
+    /// Commits all of `updates` and `host` as one record, or none. A transaction that only rehearses checks what it can.
     pub(crate) fn commit(&mut self, updates: &[Update], host: Option<Host>) -> Result<()> {
         let record = self.record(updates, host);
         if !self.writing {

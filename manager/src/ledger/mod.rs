@@ -34,7 +34,7 @@ pub(crate) struct Ledger {
     patience: Duration,
 }
 
-/// What a session is for.
+/// What a transaction is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Intent {
     /// It changes nothing, and makes no folder.
@@ -48,7 +48,7 @@ pub(crate) enum Intent {
 }
 
 /// The store and the pins, under the lock.
-pub(crate) struct Session<'a> {
+pub(crate) struct Transaction<'a> {
     pub(crate) ledger: &'a Ledger,
     // Declared before the store so that it goes first: the next thread then finds both free.
     _lock: Option<Lock>,
@@ -82,7 +82,7 @@ impl Ledger {
     }
 
     /// Takes the lock and catches up with the journal.
-    pub(crate) fn session(&self, intent: Intent) -> Result<Session<'_>> {
+    pub(crate) fn begin(&self, intent: Intent) -> Result<Transaction<'_>> {
         let writing = matches!(intent, Intent::Change | Intent::Mend { for_real: true });
         if writing {
             self.bpffs.mount()?;
@@ -103,22 +103,22 @@ impl Ledger {
         let witness = self.pins().witness().lift()?;
         // Pins do not outlive a boot, so the witness is right even where a container fakes the boot id.
         let boot = witness.as_ref().map_or(self.boot, |witness| Uuid::from_bytes(witness.testimony().boot));
-        let mut session = Session { ledger: self, _lock: lock, store, witness, boot, writing };
-        if intent != Intent::Read && session.witness.is_none() {
-            session.check_pins_are_lost()?;
+        let mut transaction = Transaction { ledger: self, _lock: lock, store, witness, boot, writing };
+        if intent != Intent::Read && transaction.witness.is_none() {
+            transaction.check_pins_are_lost()?;
         }
         if matches!(intent, Intent::Rehearse | Intent::Change) {
-            session.check_sound()?;
-            session.check_trusted()?;
+            transaction.check_sound()?;
+            transaction.check_trusted()?;
         }
         if intent == Intent::Change {
-            session.settle()?;
+            transaction.settle()?;
         }
-        Ok(session)
+        Ok(transaction)
     }
 }
 
-impl Session<'_> {
+impl Transaction<'_> {
     pub(crate) fn store(&self) -> &Store {
         &self.store
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cgdev_ebpf::{Loader, Program};
 use rustc_hash::FxHashMap;
 
-use super::{Goal, Session, Update};
+use super::{Goal, Transaction, Update};
 use crate::error::Lift;
 use crate::{CgroupPath, Error, Result};
 
@@ -32,7 +32,7 @@ pub(super) struct Failure {
 
 /// Keeps one descriptor for each program, so that a batch of thousands needs few.
 struct Programs<'a> {
-    session: &'a Session<'a>,
+    transaction: &'a Transaction<'a>,
     loader: Option<Loader>,
     open: FxHashMap<u32, Rc<Program>>,
     last: Option<(Goal, Rc<Program>)>,
@@ -42,7 +42,7 @@ struct Programs<'a> {
 
 impl Programs<'_> {
     fn in_force(&mut self, cgroup: u64) -> Result<Filter> {
-        let Some(id) = self.session.program_on(cgroup)? else { return Ok(None) };
+        let Some(id) = self.transaction.program_on(cgroup)? else { return Ok(None) };
         match self.open.get(&id) {
             Some(program) => Ok(Some(Rc::clone(program))),
             None => Ok(Program::by_id(id).lift()?.map(|program| self.keep(program))),
@@ -55,7 +55,7 @@ impl Programs<'_> {
         }
         let loader = match &mut self.loader {
             Some(loader) => loader,
-            empty => empty.insert(self.session.ledger.pins().loader().lift()?),
+            empty => empty.insert(self.transaction.ledger.pins().loader().lift()?),
         };
         let program = loader.program(&goal.table, goal.audit).lift()?;
         let program = self.keep(program);
@@ -73,7 +73,7 @@ impl Programs<'_> {
         if let Some(known) = self.between.get(&(old.id(), new.id())) {
             return Ok(Some(Rc::clone(known)));
         }
-        let read = self.session.ledger.readings.of(old.id())?.filter(|read| !read.audit);
+        let read = self.transaction.ledger.readings.of(old.id())?.filter(|read| !read.audit);
         let between = match read.as_ref().and_then(|read| read.table.as_ref().ok()) {
             None => Rc::clone(new),
             Some(_) if goal.audit => Rc::clone(old),
@@ -89,25 +89,25 @@ fn live(updates: &[Update]) -> impl Iterator<Item = (u64, &Update)> {
 
 impl<'a> Steps<'a> {
     /// Checks what can be checked without loading anything.
-    pub(super) fn rehearse(session: &Session<'_>, updates: &[Update]) -> Result<()> {
+    pub(super) fn rehearse(transaction: &Transaction<'_>, updates: &[Update]) -> Result<()> {
         for (id, update) in live(updates).filter(|(_, update)| update.after.is_some()) {
-            if session.program_on(id)?.is_none() {
-                session.ledger.hierarchy.reopen(id, &update.path)?.check_attachable()?;
+            if transaction.program_on(id)?.is_none() {
+                transaction.ledger.hierarchy.reopen(id, &update.path)?.check_attachable()?;
             }
         }
         Ok(())
     }
 
     /// Loads every program that is needed, to go forward or back. Nothing in force changes.
-    pub(super) fn prepare(session: &Session<'_>, updates: &'a [Update]) -> Result<Self> {
+    pub(super) fn prepare(transaction: &Transaction<'_>, updates: &'a [Update]) -> Result<Self> {
         let (open, between) = Default::default();
-        let mut programs = Programs { session, loader: None, open, last: None, between };
+        let mut programs = Programs { transaction, loader: None, open, last: None, between };
         let (mut taking, mut giving) = (Vec::new(), Vec::new());
         let several = live(updates).nth(1).is_some();
         for (id, update) in live(updates) {
             let (path, from) = (&update.path, programs.in_force(id)?);
             if from.is_none() && update.after.is_some() {
-                session.ledger.hierarchy.reopen(id, path)?.check_attachable()?;
+                transaction.ledger.hierarchy.reopen(id, path)?.check_attachable()?;
             }
             let to = update.goal().map(|goal| programs.load(goal)).transpose()?;
             let between = if several { programs.between(&from, &to, update.goal())? } else { from.clone() };
@@ -124,11 +124,11 @@ impl<'a> Steps<'a> {
         Ok(Self(taking))
     }
 
-    pub(super) fn take(&self, session: &Session<'_>) -> Result<(), Failure> {
+    pub(super) fn take(&self, transaction: &Transaction<'_>) -> Result<(), Failure> {
         for (done, step) in self.0.iter().enumerate() {
-            if let Err(error) = step.enforce(session, &step.to) {
+            if let Err(error) = step.enforce(transaction, &step.to) {
                 let undo =
-                    |step: &Step<'_>| matches!(step.enforce(session, &step.from), Ok(()) | Err(Error::NoCgroup(_)));
+                    |step: &Step<'_>| matches!(step.enforce(transaction, &step.from), Ok(()) | Err(Error::NoCgroup(_)));
                 let failures = self.0[..=done].iter().rev().filter(|step| !undo(step)).count();
                 return Err(Failure { error, undone: failures == 0 });
             }
@@ -138,15 +138,15 @@ impl<'a> Steps<'a> {
 }
 
 impl Step<'_> {
-    fn enforce(&self, session: &Session<'_>, filter: &Filter) -> Result<()> {
-        let pins = session.ledger.pins();
+    fn enforce(&self, transaction: &Transaction<'_>, filter: &Filter) -> Result<()> {
+        let pins = transaction.ledger.pins();
         let Some(program) = filter else { return pins.detach(self.id).lift() };
         let enforced = match pins.link(self.id).lift()? {
             Some(link) if link.program() == Some(program.id()) => Ok(()),
             Some(link) if link.program().is_some() => link.swap(program),
-            _ => pins.attach(session.ledger.hierarchy.reopen(self.id, self.path)?.as_fd(), self.id, program),
+            _ => pins.attach(transaction.ledger.hierarchy.reopen(self.id, self.path)?.as_fd(), self.id, program),
         };
         // The kernel has several errors for a cgroup that is being removed.
-        enforced.lift().or_else(|error| session.ledger.hierarchy.reopen(self.id, self.path).and(Err(error)))
+        enforced.lift().or_else(|error| transaction.ledger.hierarchy.reopen(self.id, self.path).and(Err(error)))
     }
 }

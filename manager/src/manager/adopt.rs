@@ -132,8 +132,8 @@ impl Manager {
         word: Option<&Table>,
         adoption: &mut Adoption,
     ) -> Result<bool> {
-        let mut session = self.changing_at([(cgroup.id, &cgroup.path)])?;
-        let mut entry = session.starting_entry(cgroup.id, &cgroup.path)?;
+        let mut transaction = self.changing_at([(cgroup.id, &cgroup.path)])?;
+        let mut entry = transaction.starting_entry(cgroup.id, &cgroup.path)?;
         let mut programs = entry.adoption.as_ref().map(|adopted| adopted.programs.clone()).unwrap_or_default();
         let mut found = self.foreign_on(places)?;
         let fresh = found.iter().map(|it| it.filter.clone()).filter(|filter| !adoption.filters.contains(filter));
@@ -166,15 +166,15 @@ impl Manager {
         if let Some((entry, goal)) = &update.after {
             adoption.widened.extend(widened(entry, &goal.table, &theirs)?);
         }
-        session.commit(&[update], None).map(|()| true)
+        transaction.commit(&[update], None).map(|()| true)
     }
 
     fn detach_adopted(&self, cgroup: &Cgroup, places: &[&Cgroup]) -> Result<()> {
-        let mut session = self.changing()?;
-        let mut entry = session.starting_entry(cgroup.id, &cgroup.path)?;
+        let mut transaction = self.changing()?;
+        let mut entry = transaction.starting_entry(cgroup.id, &cgroup.path)?;
         let Some(adopted) = entry.adoption.clone() else { return Ok(()) };
         // Pins may have been lost since the base was committed, and nothing may go before ours is in force.
-        session.commit(&[Update { stored: true, ..Update::write(cgroup.id, entry.clone())? }], None)?;
+        transaction.commit(&[Update { stored: true, ..Update::write(cgroup.id, entry.clone())? }], None)?;
         for place in places {
             for id in attached(place.as_fd()).lift()?.1.into_iter().filter(|id| adopted.programs.contains(id)) {
                 let detached =
@@ -187,7 +187,7 @@ impl Manager {
             }
         }
         entry.adoption = Some(cgdev_state::Adoption { unfinished: false, programs: Vec::new(), ..adopted });
-        session.commit(&[Update::write(cgroup.id, entry)?], None)
+        transaction.commit(&[Update::write(cgroup.id, entry)?], None)
     }
 }
 

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::Manager;
 use super::blockers::Scope;
 use super::plan::{Plan, Step};
-use crate::ledger::{Goal, Session, Update};
+use crate::ledger::{Goal, Transaction, Update};
 use crate::outcome::Versions;
 use crate::{CgroupPath, Change, Damage, Error, Outcome, Result, Shortfall, Verdict, Warning};
 
@@ -23,17 +23,17 @@ struct Draft {
 }
 
 impl Draft {
-    fn load(session: &Session<'_>, id: Option<u64>, path: &CgroupPath) -> Result<Self> {
-        let live = id.map(|id| session.get(&session.key(id))).transpose()?.flatten().map(Arc::new);
+    fn load(transaction: &Transaction<'_>, id: Option<u64>, path: &CgroupPath) -> Result<Self> {
+        let live = id.map(|id| transaction.get(&transaction.key(id))).transpose()?.flatten().map(Arc::new);
         let mut draft = Self { id, path: path.clone(), stored: live.clone(), current: live, waiting: false };
         if draft.stored.is_none() {
             // Starting from nothing would put a wider filter in place of one that the store has forgotten.
             if let Some(id) = id
-                && session.program_on(id)?.is_some()
+                && transaction.program_on(id)?.is_some()
             {
-                return Err(session.damaged(vec![Damage::Unexplained(id)]));
+                return Err(transaction.damaged(vec![Damage::Unexplained(id)]));
             }
-            draft.current = session.persistent(path)?.map(Arc::new);
+            draft.current = transaction.persistent(path)?.map(Arc::new);
             draft.waiting = id.is_some() && draft.current.is_some();
             draft.stored = draft.current.clone();
         }
@@ -41,7 +41,7 @@ impl Draft {
     }
 }
 
-impl Session<'_> {
+impl Transaction<'_> {
     /// The entry that a change to a live cgroup starts from: its own, or else the persistent one at its path.
     pub(super) fn starting_entry(&self, id: u64, path: &CgroupPath) -> Result<Entry> {
         let current = Draft::load(self, Some(id), path)?.current;
@@ -50,17 +50,17 @@ impl Session<'_> {
 }
 
 impl Manager {
-    /// A session for changing these cgroups. A persistent policy that one waits for is applied first, because its
+    /// A transaction for changing these cgroups. A persistent policy that one waits for is applied first, because its
     /// names may stand for other numbers by now, and are looked up outside the lock.
     pub(super) fn changing_at<'a>(
         &self,
         cgroups: impl IntoIterator<Item = (u64, &'a CgroupPath)>,
-    ) -> Result<Session<'_>> {
-        let session = self.changing()?;
-        if self.dry_run || !cgroups.into_iter().any(|(id, path)| session.is_waiting(id, path)) {
-            return Ok(session);
+    ) -> Result<Transaction<'_>> {
+        let transaction = self.changing()?;
+        if self.dry_run || !cgroups.into_iter().any(|(id, path)| transaction.is_waiting(id, path)) {
+            return Ok(transaction);
         }
-        drop(session);
+        drop(transaction);
         // What keeps it from being applied to one of these cgroups fails their change too.
         let _report = self.apply_persistent()?;
         self.changing()
@@ -85,7 +85,7 @@ impl Manager {
             changes.into_iter().map(|change| self.plan(change, &resolver)).collect::<Result<_>>()?;
 
         let kept = plans.iter().filter(|plan| !matches!(plan.step, Step::Remove(None)));
-        let mut session = self.changing_at(kept.filter_map(|plan| Some((plan.id?, &plan.path))))?;
+        let mut transaction = self.changing_at(kept.filter_map(|plan| Some((plan.id?, &plan.path))))?;
         let (mut drafts, mut places, mut outcomes) = (Vec::<Draft>::new(), FxHashMap::default(), Vec::new());
         let (mut positions, mut gone) = (Vec::new(), Vec::new());
         for plan in &mut plans {
@@ -95,7 +95,7 @@ impl Manager {
             }
             let place = *places.entry(plan.id.ok_or_else(|| plan.path.clone())).or_insert(drafts.len());
             if place == drafts.len() {
-                drafts.push(Draft::load(&session, plan.id, &plan.path)?);
+                drafts.push(Draft::load(&transaction, plan.id, &plan.path)?);
             }
             let before = drafts[place].current.take();
             let mut after = plan.applied_to(before.as_deref())?;
@@ -104,7 +104,7 @@ impl Manager {
             let versions = Versions { before, after: drafts[place].current.clone() };
             let mut outcome = Outcome::new(plan.id, &plan.path, versions, std::mem::take(&mut plan.warnings));
             if plan.id.is_none() && matches!(plan.step, Step::Remove(None)) {
-                let left = left_behind(&session, &plan.path)?;
+                let left = left_behind(&transaction, &plan.path)?;
                 if left.is_empty() && !outcome.changed {
                     return Err(Error::no_cgroup(&plan.path));
                 }
@@ -116,13 +116,13 @@ impl Manager {
         }
 
         let updates = updates(drafts)?;
-        session.commit(&updates, None)?;
-        session.prune(&gone).map_err(|error| Error::Incomplete(error.to_string()))?;
+        transaction.commit(&updates, None)?;
+        transaction.prune(&gone).map_err(|error| Error::Incomplete(error.to_string()))?;
         for ((plan, outcome), &place) in plans.iter().zip(&mut outcomes).zip(&positions) {
             outcome.unrestricted = updates[place].goal().is_none_or(|goal| goal.table.is_unrestricted());
-            self.judge(&session, plan, &updates[place], outcome);
+            self.judge(&transaction, plan, &updates[place], outcome);
         }
-        drop(session);
+        drop(transaction);
 
         for (plan, outcome) in plans.iter().zip(&mut outcomes) {
             let Some(id) = plan.id else { continue };
@@ -142,17 +142,18 @@ impl Manager {
     }
 
     /// Notes what keeps a committed change from having its effect.
-    fn judge(&self, session: &Session<'_>, plan: &Plan, update: &Update, outcome: &mut Outcome) {
+    fn judge(&self, transaction: &Transaction<'_>, plan: &Plan, update: &Update, outcome: &mut Outcome) {
         let Some((entry, goal)) = &update.after else { return };
         let blockers = |rules, scope| {
-            let found = self.blockers(session, update, rules, scope).and_then(|found| match &outcome.versions.after {
-                // What the batch itself goes on to deny does not block this change, just as it would not one by one.
-                Some(then) if !found.is_empty() && !Arc::ptr_eq(then, entry) => {
-                    let after = Some((Arc::clone(then), Goal::of(then)?));
-                    self.blockers(session, &Update { after, ..update.clone() }, rules, scope)
-                }
-                _ => Ok(found),
-            });
+            let found =
+                self.blockers(transaction, update, rules, scope).and_then(|found| match &outcome.versions.after {
+                    // What the batch itself goes on to deny does not block this change, just as it would not one by one.
+                    Some(then) if !found.is_empty() && !Arc::ptr_eq(then, entry) => {
+                        let after = Some((Arc::clone(then), Goal::of(then)?));
+                        self.blockers(transaction, &Update { after, ..update.clone() }, rules, scope)
+                    }
+                    _ => Ok(found),
+                });
             found.unwrap_or_else(|error| match error {
                 Error::NoCgroup(_) => Vec::new(),
                 error => vec![Shortfall::unfinished(format_args!("the change is made, but {error}"))],
@@ -189,10 +190,10 @@ impl Outcome {
 }
 
 /// The entries of removed cgroups that had this path.
-fn left_behind(session: &Session<'_>, path: &CgroupPath) -> Result<Vec<Key>> {
+fn left_behind(transaction: &Transaction<'_>, path: &CgroupPath) -> Result<Vec<Key>> {
     let mut gone = Vec::new();
-    for key in session.store().keys_at(path).into_iter().filter(|key| matches!(key, Key::Live { .. })) {
-        if session.cgroup_of(&key, path)?.is_none() {
+    for key in transaction.store().keys_at(path).into_iter().filter(|key| matches!(key, Key::Live { .. })) {
+        if transaction.cgroup_of(&key, path)?.is_none() {
             gone.push(key);
         }
     }

@@ -7,7 +7,7 @@ use cgdev_state::RuleSet;
 use super::Manager;
 use crate::decision::{first_node, requests_within};
 use crate::filters::{InForce, Read};
-use crate::ledger::{Goal, Session, Update};
+use crate::ledger::{Goal, Transaction, Update};
 use crate::{CgroupPath, Result, Rule, Shortfall, Verdict};
 
 /// Enough to show what is wrong. Each may cost the recovery of another tool's rules.
@@ -24,12 +24,18 @@ pub(super) enum Scope {
 impl InForce {
     /// The filter that a cgroup has once `goal` is in force.
     pub(super) fn planned(program: Option<u32>, id: Option<u64>, path: &CgroupPath, goal: &Goal) -> Self {
-        let read = Read { name: "cgdev".to_owned(), table: Ok(Arc::clone(&goal.table)), own: true, audit: goal.audit };
+        let read = Read {
+            name: "cgdev".to_owned(),
+            table: Ok(Arc::clone(&goal.table)),
+            own: true,
+            audit: goal.audit,
+            reporters: None,
+        };
         Self::new(program.unwrap_or(0), Some((id.unwrap_or(0), path.clone())), Arc::new(read))
     }
 }
 
-impl Session<'_> {
+impl Transaction<'_> {
     /// The stored rules behind a filter, if it is this store's.
     pub(super) fn rules_behind(&self, filter: &InForce) -> Result<Option<RuleSet>> {
         let Some(id) = filter.cgroup_id.filter(|_| filter.read.own) else { return Ok(None) };
@@ -50,13 +56,14 @@ impl Manager {
     /// What blocks the allows among `rules`, with `update` in force.
     pub(super) fn blockers(
         &self,
-        session: &Session<'_>,
+        transaction: &Transaction<'_>,
         update: &Update,
         rules: &[Rule],
         scope: Scope,
     ) -> Result<Vec<Shortfall>> {
         let Some((entry, goal)) = &update.after else { return Ok(Vec::new()) };
-        let (program, others) = update.id.map_or(Ok((None, Vec::new())), |id| session.others_on(id, &update.path))?;
+        let (program, others) =
+            update.id.map_or(Ok((None, Vec::new())), |id| transaction.others_on(id, &update.path))?;
         let own = InForce::planned(program, update.id, &update.path, goal);
         let allows = || rules.iter().filter(|rule| rule.verdict() == Verdict::Allow);
         let mut shortfalls = Vec::new();
@@ -77,7 +84,7 @@ impl Manager {
                 let behind = match &mut stored {
                     _ if std::ptr::eq(filter, &own) => Some(&entry.rules),
                     Some(known) => known.as_ref(),
-                    empty => empty.insert(session.rules_behind(filter)?).as_ref(),
+                    empty => empty.insert(transaction.rules_behind(filter)?).as_ref(),
                 };
                 let decision = Box::new(filter.decide(node, request, behind));
                 shortfalls.push(Shortfall::Blocked {

@@ -57,9 +57,9 @@ impl Manager {
             _ => Vec::new(),
         };
 
-        let session = self.reading()?;
+        let transaction = self.reading()?;
         let filters = self.ledger.readings.in_force(&cgroup, None)?;
-        let stored: Vec<_> = filters.iter().map(|filter| session.rules_behind(filter)).collect::<Result<_>>()?;
+        let stored: Vec<_> = filters.iter().map(|filter| transaction.rules_behind(filter)).collect::<Result<_>>()?;
         let mut decisions = Vec::new();
         for (selector, access) in
             parts.iter().map(|&(selector, most)| (selector, access & most)).filter(|part| !part.1.is_empty())
@@ -71,7 +71,7 @@ impl Manager {
         }
         decisions.sort_by_key(|decision| std::cmp::Reverse(decision.answer));
 
-        if matches!(session.status_of(&cgroup)?.0, Status::Pending | Status::Drifted) {
+        if matches!(transaction.status_of(&cgroup)?.0, Status::Pending | Status::Drifted) {
             let path = &cgroup.path;
             warnings
                 .push(Warning::note(format_args!("the stored policy of {path} is not in force; run `cgdev recover`")));

@@ -80,23 +80,23 @@ impl Manager {
         examined: &Examinations<'_>,
     ) -> Result<Attempt<'a>> {
         let inventory = resolver.inventory()?;
-        let mut session = self.changing_at([(cgroup.id, &cgroup.path)])?;
-        let claimants = session.claimants()?;
-        let stored = session.starting_entry(cgroup.id, &cgroup.path)?;
+        let mut transaction = self.changing_at([(cgroup.id, &cgroup.path)])?;
+        let claimants = transaction.claimants()?;
+        let stored = transaction.starting_entry(cgroup.id, &cgroup.path)?;
         if stored.rules.audit {
             let path = &cgroup.path;
             return Err(Error::invalid(format_args!("{path} only audits, so a claim would keep nothing from it")));
         }
-        let (mut entry, mut host) = (stored.clone(), session.store().host().clone());
+        let (mut entry, mut host) = (stored.clone(), transaction.store().host().clone());
         let earlier = earlier_claim(&claimants, cgroup, request)?;
         let mut claim = match earlier {
             Some(claim) => claim.clone(),
             None => {
                 let found = examined.values().map(|examination| (examination.device, &examination.health));
-                if note_faults(&mut host, session.boot(), inventory, found) {
-                    session.commit(&[], Some(host.clone()))?;
+                if note_faults(&mut host, transaction.boot(), inventory, found) {
+                    transaction.commit(&[], Some(host.clone()))?;
                 }
-                let picker = Picker::new(&session, cgroup, &entry, &host, examined);
+                let picker = Picker::new(&transaction, cgroup, &entry, &host, examined);
                 let allocation = picker.pick(inventory, &request.requests, &claimants)?;
                 let pending = picker.unexamined_among(&allocation, inventory);
                 if !pending.is_empty() {
@@ -114,13 +114,13 @@ impl Manager {
 
         let (all, opens) = (allocation_of(inventory, &entry.claims)?, opens(&entry, &claim));
         let update = Update { stored: entry == stored, ..Update::write(cgroup.id, entry)? };
-        let mut shortfalls = self.blockers(&session, &update, &opens, Scope::Edits)?;
+        let mut shortfalls = self.blockers(&transaction, &update, &opens, Scope::Edits)?;
         if let Some(blocked) = shortfalls.iter().find(|shortfall| shortfall.is_certain()) {
             return Err(Error::Unavailable(blocked.to_string()));
         }
         let gone = |name| Shortfall::unfinished(format_args!("{name} has vanished, or is no longer declared"));
         shortfalls.extend(own.missing.iter().map(gone));
-        session.commit(std::slice::from_ref(&update), Some(host))?;
+        transaction.commit(std::slice::from_ref(&update), Some(host))?;
 
         let grant = Grant {
             claim: Claim::of(&claim, &cgroup.path),

@@ -122,9 +122,9 @@ impl Enclosure {
         if self.outcome.take().is_none() {
             return Ok(());
         }
-        let mut session = self.manager.changing()?;
-        let key = session.key(self.cgroup.id);
-        if session.store().contains(&key) { session.prune(&[key]) } else { Ok(()) }
+        let mut transaction = self.manager.changing()?;
+        let key = transaction.key(self.cgroup.id);
+        if transaction.store().contains(&key) { transaction.prune(&[key]) } else { Ok(()) }
     }
 }
 

@@ -50,8 +50,8 @@ impl Manager {
         let card = inventory.card(device);
         let refuse = |why: String| Err(Error::Unavailable(format!("cannot update {}: {why}", device.name())));
 
-        let mut session = self.changing()?;
-        let standing = Standing::read(&mut session)?;
+        let mut transaction = self.changing()?;
+        let standing = Standing::read(&mut transaction)?;
         if let Some(claim) = card.iter().flat_map(|part| standing.claims_on(&inventory, part)).next() {
             return refuse(format!("{} holds it, or part of its card, by claim {}", claim.cgroup, claim.id));
         }
@@ -70,7 +70,7 @@ impl Manager {
         };
         let _notice =
             (!self.dry_run).then(post).transpose().map_err(Error::cannot("note the update in the state folder"))?;
-        drop(session);
+        drop(transaction);
 
         let nodes = card.iter().flat_map(|part| part.nodes.iter().chain(&part.admin_nodes));
         let Holders { holders, uninspected } =

@@ -12,7 +12,7 @@ use super::accelerators::chosen;
 use crate::accelerator::{self, Accelerator, Health, Held, Holding, Inventory};
 use crate::claim::holding;
 use crate::error::Lift;
-use crate::ledger::Session;
+use crate::ledger::Transaction;
 use crate::names::discover;
 use crate::{Claim, Error, Result};
 
@@ -92,16 +92,16 @@ pub(super) struct Standing {
 }
 
 impl Standing {
-    pub(super) fn read(session: &mut Session<'_>) -> Result<Self> {
-        session.check_sound()?;
+    pub(super) fn read(transaction: &mut Transaction<'_>) -> Result<Self> {
+        transaction.check_sound()?;
         let mut claims = Vec::new();
-        for (_, entry) in session.claimants()? {
+        for (_, entry) in transaction.claimants()? {
             for claim in &entry.claims {
                 let held = claim.held.iter().map(|held| Ok(Held { holding: holding(held)?, holder: String::new() }));
                 claims.push((Claim::of(claim, &entry.path), held.collect::<Result<_>>()?));
             }
         }
-        Ok(Self { host: session.store().host().clone(), boot: session.boot(), claims })
+        Ok(Self { host: transaction.store().host().clone(), boot: transaction.boot(), claims })
     }
 
     pub(super) fn claims(&self) -> impl Iterator<Item = &Claim> {
@@ -215,10 +215,10 @@ impl Manager {
     }
 
     fn change_host<T>(&self, change: impl FnOnce(&mut Host, Uuid) -> Result<T, Error>) -> Result<Standing> {
-        let mut session = self.changing()?;
-        let mut standing = Standing::read(&mut session)?;
+        let mut transaction = self.changing()?;
+        let mut standing = Standing::read(&mut transaction)?;
         change(&mut standing.host, standing.boot)?;
-        session.commit(&[], Some(standing.host.clone())).map(|()| standing)
+        transaction.commit(&[], Some(standing.host.clone())).map(|()| standing)
     }
 }
 

@@ -11,6 +11,7 @@ mod firmware;
 pub(crate) mod health;
 mod hook;
 mod nodes;
+mod pass;
 mod picker;
 mod plan;
 mod recover;
@@ -26,7 +27,7 @@ pub(crate) mod who_can;
 use std::sync::Arc;
 
 use crate::cgroup::{Cgroup, Hierarchy, Located};
-use crate::ledger::{Intent, Ledger, Session};
+use crate::ledger::{Intent, Ledger, Transaction};
 use crate::names::Resolver;
 use crate::{Change, Config, Device, Error, Outcome, Policy, Result, Target, host};
 
@@ -96,12 +97,12 @@ impl Manager {
         Resolver::new(&self.config)
     }
 
-    fn reading(&self) -> Result<Session<'_>> {
-        self.ledger.session(Intent::Read)
+    fn reading(&self) -> Result<Transaction<'_>> {
+        self.ledger.begin(Intent::Read)
     }
 
-    fn changing(&self) -> Result<Session<'_>> {
-        self.ledger.session(if self.dry_run { Intent::Rehearse } else { Intent::Change })
+    fn changing(&self) -> Result<Transaction<'_>> {
+        self.ledger.begin(if self.dry_run { Intent::Rehearse } else { Intent::Change })
     }
 
     /// Locates a cgroup that is to be changed.

@@ -109,10 +109,10 @@ impl Manager {
         if !managed || (removed.is_empty() && made.is_empty()) {
             return Ok(());
         }
-        let mut session = self.changing()?;
-        let Some(mut entry) = session.get(&session.key(id))? else { return Ok(()) };
+        let mut transaction = self.changing()?;
+        let Some(mut entry) = transaction.get(&transaction.key(id))? else { return Ok(()) };
         entry.nodes.retain(|node| !removed.contains(&node) && !made.iter().any(|new| new.path == node.path));
         entry.nodes.extend(made);
-        session.commit(&[Update::write(id, entry)?], None)
+        transaction.commit(&[Update::write(id, entry)?], None)
     }
 }

@@ -11,7 +11,7 @@ use crate::cgroup::Cgroup;
 use crate::decision::requests_within;
 use crate::error::Lift;
 use crate::filters::InForce;
-use crate::ledger::Session;
+use crate::ledger::Transaction;
 use crate::{Access, Reason, Result, Verdict};
 
 /// What had to be asked of a device outside the lock, since a vendor's library or `/proc` may stall.
@@ -27,7 +27,7 @@ pub(super) type Examinations<'a> = FxHashMap<accelerator::Name, Examination<'a>>
 
 /// Tells the allocator which devices this cgroup cannot have, from what is known under the lock.
 pub(super) struct Picker<'a> {
-    session: &'a Session<'a>,
+    transaction: &'a Transaction<'a>,
     cgroup: &'a Cgroup,
     entry: &'a Entry,
     host: &'a Host,
@@ -37,13 +37,13 @@ pub(super) struct Picker<'a> {
 
 impl<'a> Picker<'a> {
     pub(super) fn new(
-        session: &'a Session<'a>,
+        transaction: &'a Transaction<'a>,
         cgroup: &'a Cgroup,
         entry: &'a Entry,
         host: &'a Host,
         examined: &'a Examinations<'a>,
     ) -> Self {
-        Self { session, cgroup, entry, host, examined, unexamined: RefCell::default() }
+        Self { transaction, cgroup, entry, host, examined, unexamined: RefCell::default() }
     }
 
     pub(super) fn pick<'i>(
@@ -53,8 +53,8 @@ impl<'a> Picker<'a> {
         claimants: &[(u64, Entry)],
     ) -> Result<Allocation<'i>> {
         let held = super::release::holdings(claimants, |_| true)?;
-        let (_, filters) = self.session.others_on(self.cgroup.id, &self.cgroup.path)?;
-        let updating = super::firmware::under_way(self.session.ledger.folder())?;
+        let (_, filters) = self.transaction.others_on(self.cgroup.id, &self.cgroup.path)?;
+        let updating = super::firmware::under_way(self.transaction.ledger.folder())?;
         let unavailable = |device: &Accelerator| {
             let name = device.name();
             if let Some(reason) = quarantine_of(self.host, device) {
@@ -80,7 +80,7 @@ impl<'a> Picker<'a> {
             let requests = requests_within(open);
             let (filter, (_, request)) =
                 filters.iter().find_map(|it| Some((it, it.refusal((*node).into(), &requests)?)))?;
-            let decision = filter.decide(*node, request, self.session.rules_behind(filter).ok().flatten().as_ref());
+            let decision = filter.decide(*node, request, self.transaction.rules_behind(filter).ok().flatten().as_ref());
             Some(format!("{decision}{}", decision.hint().map(|hint| format!("; {hint}")).unwrap_or_default()))
         })
     }
@@ -88,13 +88,13 @@ impl<'a> Picker<'a> {
     fn fault(&self, device: &Accelerator, name: accelerator::Name) -> Option<String> {
         let had =
             |released: &&cgdev_state::Released| device.nodes.iter().any(|node| released.nodes.contains(&node.node));
-        let former = self.host.released.iter().filter(|released| released.boot == self.session.boot()).filter(had);
+        let former = self.host.released.iter().filter(|released| released.boot == self.transaction.boot()).filter(had);
         let former: Vec<_> = former.map(|released| released.cgroup).filter(|&id| id != self.cgroup.id).collect();
         let Some(examination) = self.examined.get(&name).filter(|examination| examination.former == former) else {
             self.unexamined.borrow_mut().insert(name, former);
             return None;
         };
-        let health = unforgiven(self.host, self.session.boot(), device, examination.health.clone());
+        let health = unforgiven(self.host, self.transaction.boot(), device, examination.health.clone());
         // The devices behind a CDI or generic name answer for their own health.
         examination
             .busy

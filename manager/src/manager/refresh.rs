@@ -46,6 +46,12 @@ impl<'a> Lookups<'a> {
         }
     }
 
+    /// Leaves accelerators and fences as they are stored.
+    pub(super) fn forgo_discovery(&mut self) {
+        self.found.retain(|(name, _), _| !matches!(name, Name::Accelerator(_)));
+        self.fence_wanted = false;
+    }
+
     pub(super) fn look_up(&mut self) {
         for ((name, verdict), found) in &mut self.found {
             *found = Some(match self.resolver.resolve(name, *verdict) {

@@ -5,11 +5,11 @@ use cgdev_state::{Entry, Host, Released};
 use super::Manager;
 use crate::accelerator::Held;
 use crate::claim::holding;
-use crate::ledger::{Session, Update};
+use crate::ledger::{Transaction, Update};
 use crate::outcome::Versions;
 use crate::{Access, Claim, Error, Owner, Result, Rule, Verdict};
 
-impl Session<'_> {
+impl Transaction<'_> {
     /// The entries that hold claims, with their cgroups' ids. Those whose cgroups are gone are pruned on the way.
     pub(super) fn claimants(&mut self) -> Result<Vec<(u64, Entry)>> {
         let (mut live, mut gone) = (Vec::new(), Vec::new());
@@ -55,9 +55,9 @@ pub(super) fn holdings(claimants: &[(u64, Entry)], wanted: impl Fn(&cgdev_state:
 impl Manager {
     /// The claims of all cgroups that exist.
     pub fn claims(&self) -> Result<Vec<Claim>> {
-        let mut session = self.reading()?;
-        session.check_sound()?;
-        let claimants = session.claimants()?;
+        let mut transaction = self.reading()?;
+        transaction.check_sound()?;
+        let claimants = transaction.claimants()?;
         Ok(claimants
             .iter()
             .flat_map(|(_, entry)| entry.claims.iter().map(|claim| Claim::of(claim, &entry.path)))
@@ -76,9 +76,9 @@ impl Manager {
     }
 
     fn release_where(&self, doomed: impl Fn(&cgdev_state::Claim) -> bool) -> Result<Vec<Claim>> {
-        let mut session = self.changing()?;
-        let claimants = session.claimants()?;
-        let (mut host, mut ended, mut updates) = (session.host_now(), Vec::new(), Vec::new());
+        let mut transaction = self.changing()?;
+        let claimants = transaction.claimants()?;
+        let (mut host, mut ended, mut updates) = (transaction.host_now(), Vec::new(), Vec::new());
         for (id, mut entry) in claimants.into_iter().filter(|(_, entry)| entry.claims.iter().any(&doomed)) {
             for claim in entry.claims.extract_if(.., |claim| doomed(claim)) {
                 entry.rules.edits.remove(&claim.owner());
@@ -89,7 +89,11 @@ impl Manager {
                         .rules
                         .edit(&claim.claimant, nodes.iter().map(|&node| Rule::new(Verdict::Deny, node, Access::all())));
                 }
-                host.released.extend((!nodes.is_empty()).then(|| Released { boot: session.boot(), cgroup: id, nodes }));
+                host.released.extend((!nodes.is_empty()).then(|| Released {
+                    boot: transaction.boot(),
+                    cgroup: id,
+                    nodes,
+                }));
                 ended.push(Claim::of(&claim, &entry.path));
             }
             updates.push(Update::write(id, entry)?);
@@ -97,8 +101,8 @@ impl Manager {
         if updates.is_empty() {
             return Ok(ended);
         }
-        session.commit(&updates, Some(host))?;
-        drop(session);
+        transaction.commit(&updates, Some(host))?;
+        drop(transaction);
         for Update { id, after, .. } in updates {
             let versions = Versions { before: None, after: after.map(|after| after.0) };
             // The filter refuses such a node already, and recovery tries again.

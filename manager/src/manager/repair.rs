@@ -8,7 +8,7 @@ use super::Manager;
 use super::refresh::renewed_fence;
 use crate::accelerator::Accelerator;
 use crate::error::Lift;
-use crate::ledger::{Goal, Intent, Session, Update};
+use crate::ledger::{Goal, Intent, Transaction, Update};
 use crate::names::Resolver;
 use crate::{Access, Damage, Disposition, Node, Owner, Problem, Report, Result, Rule, Text, Verdict};
 
@@ -22,22 +22,23 @@ impl Manager {
         let resolver = self.resolver();
         // Without an inventory there is nothing to reserve, which the report says below.
         let undiscovered = resolver.drivers().and(resolver.inventory()).err();
-        let mut session = self.ledger.session(Intent::Mend { for_real: !self.dry_run })?;
-        let mut damage = session.damage()?;
+        let mut transaction = self.ledger.begin(Intent::Mend { for_real: !self.dry_run })?;
+        let mut damage = transaction.damage()?;
         let linked = self.ledger.pins().linked().lift()?;
         if damage.is_empty() {
             // A half-made removal leaves a pin with no entry too, and is finished rather than undone.
-            if !self.dry_run && !session.is_uncertain() {
-                session.settle()?;
+            if !self.dry_run && !transaction.is_uncertain() {
+                transaction.settle()?;
             }
-            for &id in
-                linked.iter().filter(|&&id| !session.is_half_made() && !session.store().contains(&session.key(id)))
+            for &id in linked
+                .iter()
+                .filter(|&&id| !transaction.is_half_made() && !transaction.store().contains(&transaction.key(id)))
             {
-                damage.extend(session.program_on(id)?.map(|_| Damage::Unexplained(id)));
+                damage.extend(transaction.program_on(id)?.map(|_| Damage::Unexplained(id)));
             }
         }
         if damage.is_empty() {
-            drop(session);
+            drop(transaction);
             return self.recover();
         }
 
@@ -46,7 +47,7 @@ impl Manager {
         damage.iter().for_each(|damage| report.add(None, Problem::Damage, done, damage));
         let mut mended = Vec::new();
         for id in linked {
-            let Some(Explained { entry, rebuilt }) = explained(&session, id, &resolver)? else { continue };
+            let Some(Explained { entry, rebuilt }) = explained(&transaction, id, &resolver)? else { continue };
             if rebuilt {
                 let reserved = entry.claims.iter().filter(|claim| claim.claimant == Owner::repair());
                 let reserved: String =
@@ -63,9 +64,10 @@ impl Manager {
         }
         report.cgroups = mended.len();
         let confirmed: BTreeSet<_> = mended.iter().map(|update| &update.path).collect();
-        let stored = session.store().keys().into_iter().filter_map(|key| Some((session.store().path(&key)?, key)));
+        let stored =
+            transaction.store().keys().into_iter().filter_map(|key| Some((transaction.store().path(&key)?, key)));
         let standing = stored.filter(|(path, key)| {
-            matches!(key, Key::Persistent { .. }) || !matches!(session.cgroup_of(key, path), Ok(None))
+            matches!(key, Key::Persistent { .. }) || !matches!(transaction.cgroup_of(key, path), Ok(None))
         });
         for path in standing.map(|(path, _)| path).filter(|path| !confirmed.contains(path)).collect::<BTreeSet<_>>() {
             tracing::warn!(
@@ -78,7 +80,7 @@ impl Manager {
         if let Some(error) = undiscovered.filter(|_| !mended.is_empty()) {
             tracing::warn!("no accelerator is reserved for the rebuilt policies: {error}");
         }
-        if let Some(kept) = session.rebuild(&mended)? {
+        if let Some(kept) = transaction.rebuild(&mended)? {
             report.add(
                 None,
                 Problem::Damage,
@@ -86,7 +88,7 @@ impl Manager {
                 format_args!("the damaged files are kept in {}", Text(kept.display())),
             );
         }
-        drop(session);
+        drop(transaction);
         if !self.dry_run {
             let recovered = self
                 .recover()
@@ -105,14 +107,14 @@ struct Explained {
 }
 
 /// An entry that gives exactly the cgroup's filter, if it has one.
-fn explained(session: &Session<'_>, id: u64, resolver: &Resolver<'_>) -> Result<Option<Explained>> {
-    let Some(in_force) = session.enforced_on(id)? else { return Ok(None) };
-    let Some(cgroup) = session.ledger.hierarchy.by_id(id)? else { return Ok(None) };
-    let stored = session.get(&session.key(id)).unwrap_or_default();
+fn explained(transaction: &Transaction<'_>, id: u64, resolver: &Resolver<'_>) -> Result<Option<Explained>> {
+    let Some(in_force) = transaction.enforced_on(id)? else { return Ok(None) };
+    let Some(cgroup) = transaction.ledger.hierarchy.by_id(id)? else { return Ok(None) };
+    let stored = transaction.get(&transaction.key(id)).unwrap_or_default();
     if let Some(entry) = stored.clone().filter(|entry| Goal::of(entry).is_ok_and(|goal| goal == in_force)) {
         return Ok(Some(Explained { entry, rebuilt: false }));
     }
-    let readable = stored.or_else(|| session.persistent(&cgroup.path).unwrap_or_default());
+    let readable = stored.or_else(|| transaction.persistent(&cgroup.path).unwrap_or_default());
     let mut entry = readable.clone().unwrap_or_else(|| Entry::new(cgroup.path));
     entry.rules.audit = in_force.audit;
 

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Manager;
 use crate::cgroup::{Cgroup, Located};
 use crate::decision::recovered_rules;
-use crate::ledger::{Goal, Session};
+use crate::ledger::{Goal, Transaction};
 use crate::{CgroupPath, Claim, Error, Fence, Filter, Owner, Policy, Result, Rule, Target, Verdict};
 
 /// How a stored policy stands to the kernel.
@@ -117,7 +117,7 @@ pub struct OtherFilter {
     pub unreadable: Option<String>,
 }
 
-impl Session<'_> {
+impl Transaction<'_> {
     /// How a live cgroup stands, and the entry that it has or waits for.
     pub(super) fn status_of(&self, cgroup: &Cgroup) -> Result<(Status, Option<Entry>)> {
         Ok(match self.get(&self.key(cgroup.id))? {
@@ -138,12 +138,12 @@ impl Manager {
     /// The cgroup's policy, and whether it is in force.
     pub fn state(&self, target: impl Into<Target>) -> Result<State> {
         let located = self.hierarchy().locate(&target.into())?;
-        let session = self.reading()?;
-        session.check_sound()?;
+        let transaction = self.reading()?;
+        transaction.check_sound()?;
         let (cgroup_id, cgroup, (status, entry)) = match located {
-            Located::Live(cgroup) => (Some(cgroup.id), cgroup.path.clone(), session.status_of(&cgroup)?),
+            Located::Live(cgroup) => (Some(cgroup.id), cgroup.path.clone(), transaction.status_of(&cgroup)?),
             Located::Absent(path) => {
-                let entry = session.persistent(&path)?.ok_or_else(|| Error::no_cgroup(&path))?;
+                let entry = transaction.persistent(&path)?.ok_or_else(|| Error::no_cgroup(&path))?;
                 (None, path, (Status::Pending, Some(entry)))
             }
         };
@@ -152,15 +152,15 @@ impl Manager {
 
     /// Every managed cgroup and every persistent policy that waits for one, by path.
     pub fn list(&self) -> Result<Vec<State>> {
-        let session = self.reading()?;
-        session.check_sound()?;
+        let transaction = self.reading()?;
+        transaction.check_sound()?;
         let (mut states, mut applied) = (Vec::new(), std::collections::BTreeSet::new());
         // Live keys sort first.
-        for key in session.store().keys() {
-            let Some(entry) = session.get(&key)? else { continue };
+        for key in transaction.store().keys() {
+            let Some(entry) = transaction.get(&key)? else { continue };
             let (cgroup_id, status) = match key {
-                Key::Live { id, .. } if session.cgroup_of(&key, &entry.path)?.is_none() => (Some(id), Status::Gone),
-                Key::Live { id, .. } => (Some(id), session.standing(id, &entry)?),
+                Key::Live { id, .. } if transaction.cgroup_of(&key, &entry.path)?.is_none() => (Some(id), Status::Gone),
+                Key::Live { id, .. } => (Some(id), transaction.standing(id, &entry)?),
                 Key::Persistent { .. } if applied.contains(&key) => continue,
                 Key::Persistent { nested, .. } if nested != self.hierarchy().is_nested() => (None, Status::Pending),
                 Key::Persistent { path, .. } => (self.hierarchy().at_path(&path)?.map(|it| it.id), Status::Pending),

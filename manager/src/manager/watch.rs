@@ -1,8 +1,10 @@
 //! What cgdev's filters refuse, as it happens.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::fs::DirEntryExt;
 use std::time::SystemTime;
 
 use cgdev_ebpf::report::{Event, Reader, ReportError, Reporter};
@@ -15,7 +17,7 @@ use crate::cgroup::Cgroup;
 use crate::error::Lift;
 use crate::filters::InForce;
 use crate::labels::Labels;
-use crate::ledger::Session;
+use crate::ledger::Transaction;
 use crate::{Access, CgroupPath, Error, Filter, Node, Reason, Result, Text, Verdict};
 
 /// The most events that one read takes, so that the store's lock is soon free again.
@@ -102,9 +104,18 @@ pub struct Watch {
     manager: Manager,
     reader: Reader,
     paths: FxHashMap<u64, CgroupPath>,
+    pins: BTreeMap<OsString, u64>,
 }
 
 impl Manager {
+    /// The reporter's pins and their inodes, which tell a pin from one made again under its name.
+    fn reporter_pins(&self) -> BTreeMap<OsString, u64> {
+        let pins = std::fs::read_dir(self.ledger.pins().maps_folder()).into_iter().flatten().flatten();
+        pins.map(|pin| (pin.file_name(), pin.ino()))
+            .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"report"))
+            .collect()
+    }
+
     /// Starts to report what this store's filters refuse, and reads the reports.
     ///
     /// There is one reader at a time. Reporting goes on after it is dropped, and the next gets what has waited.
@@ -113,12 +124,14 @@ impl Manager {
             return Err(Error::invalid("watching has no dry run"));
         }
         // The maps that programs call into must exist, and a damaged store must not keep an operator from watching.
-        let session = self.ledger.session(crate::ledger::Intent::Mend { for_real: true })?;
+        let transaction = self.ledger.begin(crate::ledger::Intent::Mend { for_real: true })?;
         self.ledger.pins().prepare().and_then(|()| self.ledger.pins().loader()).lift()?;
-        drop(session);
+        drop(transaction);
         let reporter = Reporter::install(&self.ledger.pins().maps_folder());
         match reporter.and_then(|reporter| reporter.into_reader(&self.ledger.folder().join("watch"))) {
-            Ok(reader) => Ok(Watch { manager: self.clone(), reader, paths: FxHashMap::default() }),
+            Ok(reader) => {
+                Ok(Watch { manager: self.clone(), reader, paths: FxHashMap::default(), pins: self.reporter_pins() })
+            }
             Err(error @ ReportError::AlreadyBeingRead(_)) => Err(Error::Locked(error.to_string())),
             Err(error) => Err(Error::system(error)),
         }
@@ -149,10 +162,10 @@ impl Watch {
         }
         self.paths.extend(cgroups.values().flatten().map(|cgroup| (cgroup.id, cgroup.path.clone())));
 
-        let session = self.manager.reading().ok();
-        let suspects = |cgroup: &Cgroup| Some((cgroup.id, suspects(session.as_ref()?, cgroup).ok()?));
+        let transaction = self.manager.reading().ok();
+        let suspects = |cgroup: &Cgroup| Some((cgroup.id, suspects(transaction.as_ref()?, cgroup).ok()?));
         let suspects: FxHashMap<_, _> = cgroups.values().flatten().filter_map(suspects).collect();
-        drop(session);
+        drop(transaction);
 
         let (labels, mut names) = (Labels::new(self.manager.config()), FxHashMap::default());
         let describe = |event: Event| {
@@ -179,6 +192,11 @@ impl Watch {
         events.into_iter().map(describe).collect()
     }
 
+    /// Whether the reporter's pins have been lost or made anew, so that only a new watch will hear anything.
+    pub fn is_deaf(&self) -> bool {
+        self.manager.reporter_pins() != self.pins
+    }
+
     /// What has been reported and dropped so far.
     pub fn counts(&self) -> Result<DenialCounts> {
         let counts = self.reader.counts().map_err(Error::system)?;
@@ -190,9 +208,9 @@ impl Watch {
     }
 }
 
-fn suspects(session: &Session<'_>, cgroup: &Cgroup) -> Result<Suspects> {
-    let ours = session.ledger.readings.in_force(cgroup, None)?.into_iter().filter(|filter| filter.read.own);
-    ours.map(|filter| session.rules_behind(&filter).map(|rules| (filter, rules))).collect()
+fn suspects(transaction: &Transaction<'_>, cgroup: &Cgroup) -> Result<Suspects> {
+    let ours = transaction.ledger.readings.in_force(cgroup, None)?.into_iter().filter(|filter| filter.read.own);
+    ours.map(|filter| transaction.rules_behind(&filter).map(|rules| (filter, rules))).collect()
 }
 
 impl AsFd for Watch {

@@ -198,3 +198,15 @@ fn the_wrong_pin_folder_attaches_nothing_twice_and_removes_nothing() {
     changes_nothing(&sandbox, 4, cgdev!(sandbox, "recover", "--bpffs", foreign)).says("another store");
     assert_eq!(job.programs().len(), 1);
 }
+
+#[test]
+fn a_filter_whose_reporters_are_lost_is_given_the_new_ones() {
+    let sandbox = sandbox!();
+    let (job, manager) = (confined(&sandbox, "job"), sandbox.manager());
+    fs::remove_file(sandbox.pins_dir().join("maps/reporters")).unwrap();
+    cgdev!(sandbox, "recover").ok().says("lost its reporter");
+    cgdev!(sandbox, "verify").ok();
+    let mut watch = manager.watch().unwrap();
+    assert!(!sandbox.probe(&job).allows("c 60:9 r"));
+    assert!(watch.read().iter().any(|denial| denial.node.minor() == 9));
+}

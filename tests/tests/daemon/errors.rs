@@ -126,3 +126,17 @@ fn a_damaged_store_stops_changes_and_not_the_daemon() {
     eventually("the daemon notices the loss", || !daemon.is_serving());
     assert_eq!(sandbox.probe(&job).verdicts(["c 60:1", "c 60:3"]), [true, false]);
 }
+
+#[test]
+fn a_readable_persistent_policy_is_applied_beside_damage() {
+    let sandbox = sandbox!();
+    let (later, journal) = (sandbox.root().join("later"), sandbox.state_dir().join("journal"));
+    cgdev!(sandbox, "set", later, "--persist").ok();
+    let backup = std::fs::read(&journal).unwrap();
+    cgdev!(sandbox, "set", sandbox.cgroup("other")).ok();
+    std::fs::write(journal, backup).unwrap();
+    let daemon = Daemon::start(&sandbox);
+    assert!(!daemon.is_serving());
+    later.create();
+    eventually("it is confined", || !later.programs().is_empty());
+}

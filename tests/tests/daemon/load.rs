@@ -113,6 +113,32 @@ fn a_driver_that_hangs_stalls_no_change_no_pruning_and_no_shutdown() {
     let pin = sandbox.pins_dir().join(format!("links/{}", gone.id()));
     gone.remove();
     daemon.until(|| !pin.exists());
+    // A lost pin and a persistent policy wait for no driver either.
+    let later = sandbox.root().join("later");
+    cgdev!(sandbox, "set", later, "--persist").ok();
+    later.create();
+    let lost = sandbox.pins_dir().join(format!("links/{}", job.id()));
+    std::fs::remove_file(&lost).unwrap();
+    daemon.until(|| lost.exists() && !later.programs().is_empty());
     assert!(stuck.iter().all(|call| !call.is_finished()), "the driver does not hang");
     daemon.end(Signal::SIGTERM).exited(0);
+}
+
+#[test]
+fn the_reply_to_a_large_batch_is_one_that_a_client_takes() {
+    let sandbox = sandbox!();
+    let (job, daemon) = (sandbox.cgroup(vec!["n".repeat(250); 12].join("/")), Daemon::start(&sandbox));
+    let probe = sandbox.probe(&job);
+    let outcomes = daemon.apply(vec![deny(format!("pid:{}", probe.pid()), "c 60:1"); 1500]).unwrap();
+    assert!(outcomes.len() == 1500 && outcomes[0].changed && !probe.allows("c 60:1"));
+}
+
+#[test]
+fn the_log_names_what_a_claim_was_given() {
+    let mut sandbox = sandbox!();
+    demo_host(&mut sandbox);
+    let (job, mut daemon) = (sandbox.cgroup("job"), Daemon::start(&sandbox));
+    daemon.claim(&job, "gpu:1", "").unwrap();
+    let claim = sandbox.manager().claims().unwrap().remove(0);
+    daemon.process.wait_for(&format!("done: claim {:?} of {:?}", claim.id, claim.devices));
 }

@@ -151,3 +151,40 @@ fn a_daemon_of_another_store_is_passed_over() {
     assert!(!sandbox.probe(&job).allows("c 60:1"));
     interrupt(watch).says("c 60:1");
 }
+
+#[test]
+fn a_suggestion_that_may_lack_devices_says_so_and_another_cgroups_flood_does_not_count() {
+    let sandbox = sandbox!();
+    let (job, quiet) = (sandbox.cgroup("job"), sandbox.cgroup("quiet"));
+    cgdev!(sandbox, "set", job, "--audit").ok();
+    let probe = sandbox.probe(&job);
+    let calls: Vec<_> = (0..3000).map(|minor| probe.call(&format!("c 60:{minor} r"))).collect();
+    for (target, status) in [(&job, 4), (&quiet, 0)] {
+        let mut watch = cgdev!(sandbox, "watch", target, "--suggest").spawn();
+        watch.wait_for("watching");
+        // Stopped, it reads nothing, so the cgroup's allowance is not renewed however slow the machine is.
+        watch.signal(Signal::SIGSTOP);
+        probe.permits(&calls);
+        watch.signal(Signal::SIGCONT);
+        watch.signal(Signal::SIGINT);
+        let ended = watch.wait().exited(status);
+        assert_eq!(
+            (ended.stdout.contains("INCOMPLETE"), ended.stderr.contains("only counted")),
+            (status == 4, status == 4)
+        );
+    }
+}
+
+#[test]
+fn a_watcher_without_the_daemon_hears_again_after_the_pins_are_lost() {
+    let sandbox = sandbox!();
+    let job = sandbox.cgroup("job");
+    cgdev!(sandbox, "set", job).ok();
+    let mut watch = cgdev!(sandbox, "watch").spawn();
+    watch.wait_for("watching");
+    std::fs::remove_dir_all(sandbox.pins_dir()).unwrap();
+    cgdev!(sandbox, "recover").ok();
+    watch.wait_for("pins were lost");
+    let probe = sandbox.probe(&job);
+    cgdev_tests::eventually("it hears", || !probe.allows("c 60:7 r") && watch.stdout().contains("c 60:7"));
+}

@@ -53,8 +53,8 @@ fn set_the_scene() {
 fn each_command_succeeds_or_prints_what_the_page_shows() {
     drop(guest());
     set_the_scene();
-    let session = format!("\n{}", blocks("console").concat());
-    let steps: Vec<_> = session.split("\n$ ").skip(1).map(|step| step.split_once('\n').unwrap_or((step, ""))).collect();
+    let console = format!("\n{}", blocks("console").concat());
+    let steps: Vec<_> = console.split("\n$ ").skip(1).map(|step| step.split_once('\n').unwrap_or((step, ""))).collect();
 
     let transcript = bash(&steps.iter().map(|(command, _)| format!("{command}\necho {END}$?\n")).collect::<String>());
 
@@ -70,7 +70,7 @@ fn each_command_succeeds_or_prints_what_the_page_shows() {
         let status;
         (status, rest) = after.split_once('\n').unwrap();
         let as_shown = if shown.is_empty() { status == "0" } else { fits(shown.trim(), printed.trim()) };
-        assert!(as_shown, "`{command}` exited {status} and printed:\n{printed}\nThe whole session:\n{transcript}");
+        assert!(as_shown, "`{command}` exited {status} and printed:\n{printed}\nAll that ran:\n{transcript}");
     }
     assert!(log.contains("nvidia0: Operation not permitted") && log.contains("nvidia1: No such device"), "{log}");
 }

@@ -1,6 +1,8 @@
 //! The log line and the metrics of a change.
 
+use crate::Claim;
 use std::fmt::{self, Write};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use cgdev_proto::v1::{self, change::Action};
@@ -21,6 +23,7 @@ pub(super) struct Record {
     peer: Option<tokio::net::unix::UCred>,
     changes: Vec<String>,
     start: Instant,
+    result: Arc<OnceLock<String>>,
 }
 
 impl Record {
@@ -40,7 +43,17 @@ impl Record {
 
     fn new(call: &'static str, request: &Request<impl Sized>, changes: Vec<String>) -> Self {
         let peer = request.extensions().get::<UdsConnectInfo>().and_then(|info| info.peer_cred);
-        Self { call, peer, changes, start: Instant::now() }
+        Self { call, peer, changes, start: Instant::now(), result: Arc::default() }
+    }
+
+    /// Gives a function that adds to the line the claims that the change made or ended.
+    pub(super) fn noting_claims(&self) -> impl Fn(&[Claim]) + Send + 'static {
+        let result = Arc::clone(&self.result);
+        move |claims| {
+            let each: Vec<_> =
+                claims.iter().map(|it| format!("claim {:?} of {:?} {:?}", it.id, it.devices, it.amounts)).collect();
+            let _ = result.set(each.join(", "));
+        }
     }
 
     /// Makes the change, and says how it went.
@@ -51,7 +64,9 @@ impl Record {
         let code = result.as_ref().map_or_else(code, |_| tonic::Code::Ok);
         daemon.metrics.count_change(self.call, code, self.start.elapsed());
         let ending = match &result {
-            Ok(_) => "done".to_owned(),
+            Ok(_) => {
+                self.result.get().map_or("done".to_owned(), |claims| format!("done: {}", shortened(claims, LONGEST)))
+            }
             Err(error) => format!("{code:?}: {}", shortened(error, LONGEST)),
         };
         let count = self.changes.len();

@@ -40,7 +40,13 @@ impl manager_server::Manager for Service {
         let (record, v1::ApplyRequest { changes, dry_run }) = (Record::of_batch(&request), request.into_inner());
         let call = self.0.change(requests::lane(&changes), dry_run, record, move |manager| {
             let outcomes = manager.batch(changes.iter().map(requests::change).collect::<Result<Vec<_>>>()?)?;
-            Ok(v1::ApplyResponse { outcomes: outcomes.iter().map(|it| replies::outcome(it, dry_run)).collect() })
+            let mut reply =
+                v1::ApplyResponse { outcomes: outcomes.iter().map(|it| replies::outcome(it, dry_run)).collect() };
+            // Clients refuse a larger reply with a status that says that nothing has changed.
+            if !dry_run && prost::Message::encoded_len(&reply) > super::LARGEST_REQUEST {
+                reply.outcomes.iter_mut().for_each(|it| (it.cgroup, it.warnings, it.killed) = Default::default());
+            }
+            Ok(reply)
         });
         call.await.map(Response::new)
     }
@@ -139,10 +145,10 @@ impl manager_server::Manager for Service {
         let v1::CreateClaimRequest { target, requests, id, claimant, .. } = request.get_ref();
         let record =
             Record::of("claim", &request, format_args!("{target:?} --id {id:?} --owner {claimant:?} {requests:?}"));
-        let request = request.into_inner();
-        let call = self
-            .0
-            .change(Lane::Drivers, request.dry_run, record, move |manager| manager.claim(requests::claim(&request)?));
+        let (request, note) = (request.into_inner(), record.noting_claims());
+        let call = self.0.change(Lane::Drivers, request.dry_run, record, move |manager| {
+            manager.claim(requests::claim(&request)?).inspect(|grant| note(std::slice::from_ref(&grant.claim)))
+        });
         Ok(Response::new((&call.await?).into()))
     }
 
@@ -155,11 +161,16 @@ impl manager_server::Manager for Service {
                 Record::of("release", &request, format_args!("--owner {:?} --keep {:?}", it.claimant, it.live))
             }
         };
-        let call = self.0.change(Lane::Store, dry_run, record, move |manager| match which {
-            Which::Id(id) => Ok(vec![manager.release(&id)?]),
-            Which::AllBut(it) => {
-                manager.release_all(&one(&it.claimant)?, &it.live.iter().map(|id| id.trim()).collect::<Vec<_>>())
-            }
+        let note = record.noting_claims();
+        let call = self.0.change(Lane::Store, dry_run, record, move |manager| {
+            let ended = match which {
+                Which::Id(id) => vec![manager.release(&id)?],
+                Which::AllBut(it) => {
+                    manager.release_all(&one(&it.claimant)?, &it.live.iter().map(|id| id.trim()).collect::<Vec<_>>())?
+                }
+            };
+            note(&ended);
+            Ok(ended)
         });
         Ok(Response::new(v1::Claims { claims: each(&call.await?) }))
     }

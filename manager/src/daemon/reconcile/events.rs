@@ -70,6 +70,7 @@ impl<'a> Events<'a> {
         // A store that takes no changes has changed: perhaps it is repaired.
         let repaired = news.store_changed && !*daemon.serving.borrow();
         if news.loss || repaired || news.unpinned.iter().any(|&id| is_missed(&daemon.manager, id)) {
+            daemon.reconciler.persist.ring();
             daemon.reconciler.recover.ring();
         }
         self.behind |= news.store_changed;
@@ -79,7 +80,7 @@ impl<'a> Events<'a> {
         daemon.survey.inventory.ring();
         let learnt = self.cgroups.learn(daemon);
         self.behind = learnt.is_err();
-        self.resting_until = Instant::now() + chore::rest_after(start).max(PACE);
+        self.resting_until = Instant::now() + chore::rest_after(start).clamp(PACE, IDLE);
         if let Err(error) = learnt {
             daemon.heed(&error);
             tracing::warn!("cannot read the store: {}", log::explained(&error));

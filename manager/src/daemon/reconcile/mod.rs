@@ -3,9 +3,9 @@
 //! | Event | Work |
 //! |---|---|
 //! | a managed cgroup is removed | prune |
-//! | a persistent policy's cgroup is made | apply it |
+//! | a persistent policy's cgroup is made, or a pin is lost | attach the filter at once, asking no driver |
 //! | the store changes | learn which cgroups to watch |
-//! | a pin is lost, a device or a CDI spec changes, or the sweep is due | a full recovery |
+//! | a filter was attached, a device or a CDI spec changes, or the sweep is due | a full recovery |
 
 mod cgroups;
 mod devices;
@@ -28,6 +28,8 @@ use crate::{Disposition, Error, Manager, Problem, Report, Result, Text};
 
 /// A driver makes its nodes one by one.
 const SETTLE: Duration = Duration::from_millis(200);
+/// A cgroup that appears while that chore rests is unconfined meanwhile.
+const UNCONFINED_REST: Duration = Duration::from_millis(20);
 /// How soon work that failed is tried again.
 const RETRY: Duration = Duration::from_secs(15);
 /// The most findings of one run that are logged. After a reboot there is one for every cgroup.
@@ -65,15 +67,17 @@ pub(super) fn start(daemon: &Arc<Daemon>, recovered: oneshot::Sender<Result<()>>
         drop(watching);
         events.follow()
     })?;
-    chore::spawn(daemon, "prune", |daemon| daemon.partly(&daemon.reconciler.prune, "prune", Manager::prune))?;
+    chore::spawn(daemon, "prune", |daemon| {
+        daemon.partly(&daemon.reconciler.prune, chore::LONGEST_REST, "prune", Manager::prune)
+    })?;
     chore::spawn(daemon, "persist", |daemon| {
-        daemon.partly(&daemon.reconciler.persist, "apply persistent policies", Manager::apply_persistent)
+        daemon.partly(&daemon.reconciler.persist, UNCONFINED_REST, "attach missing filters", Manager::confine)
     })?;
     chore::spawn(daemon, "recover", move |daemon| {
         // Watching begins first, so that no event falls between the two.
         let _ = began_watching.recv();
         let (mut recovered, mut last_fault) = (Some(recovered), None);
-        daemon.reconciler.recover.serve(SETTLE, || {
+        daemon.reconciler.recover.serve(SETTLE, chore::LONGEST_REST, || {
             let result = daemon.recover(&mut last_fault);
             let period = if result.is_ok() { Duration::MAX } else { RETRY };
             let hopeless = result.err().filter(|error| matches!(error, Error::NoBpffs(_)));
@@ -120,9 +124,19 @@ impl Daemon {
         result.map(drop)
     }
 
-    fn partly(&self, bell: &Bell, action: &str, part: fn(&Manager) -> Result<Report>) {
-        bell.serve(Duration::ZERO, || match self.reconcile(part) {
-            Ok(_) => self.settings.sweep_interval,
+    fn partly(&self, bell: &Bell, longest_rest: Duration, action: &str, part: fn(&Manager) -> Result<Report>) {
+        bell.serve(Duration::ZERO, longest_rest, || match self.reconcile(part) {
+            Ok(report) => {
+                // A filter that was attached in haste may have accelerators, nodes or an adoption to see to.
+                if report.findings.iter().any(|it| matches!(it.problem, Problem::Appeared | Problem::LostPin)) {
+                    self.reconciler.recover.ring();
+                }
+                if report.is_complete() {
+                    self.settings.sweep_interval
+                } else {
+                    RETRY.min(self.settings.sweep_interval)
+                }
+            }
             Err(error) => {
                 self.heed(&error);
                 tracing::warn!("cannot {action}: {}", log::explained(&error));

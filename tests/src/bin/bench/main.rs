@@ -2,6 +2,7 @@
 
 mod accelerators;
 mod changes;
+mod daemon;
 mod opens;
 mod questions;
 mod rules;
@@ -30,6 +31,7 @@ enum Part {
     Questions,
     Accelerators,
     Scale,
+    Daemon,
 }
 
 fn main() -> Result<()> {
@@ -45,6 +47,7 @@ fn main() -> Result<()> {
             Part::Opens => opens::run(&sandbox),
             Part::Questions => questions::run(&sandbox),
             Part::Accelerators => accelerators::run(&mut sandbox),
+            Part::Daemon => daemon::run(&sandbox),
             Part::Scale => scale::run(&sandbox),
         }?;
     }

@@ -43,7 +43,7 @@ pub fn ratio(work: &str, ours: &Sample, against: &str, theirs: &Sample, goal: Go
             judged(format!("{factor} times faster"), 1.0 / ratio >= factor),
         ),
         Goal::Within(factor, slack) => {
-            let plus = if slack.is_zero() { String::new() } else { format!(" plus {slack:?}") };
+            let plus = if slack.is_zero() { String::new() } else { format!(" plus {} ms", slack.as_millis()) };
             (
                 format!("{ratio:.2}"),
                 judged(format!("within {factor}{plus}"), ours.median() <= theirs.median().mul_f64(factor) + slack),

@@ -33,12 +33,12 @@ pub(super) struct Nvidia;
 
 /// What stats and health checks load on first use, and share for one look at a host.
 #[derive(Debug, Default)]
-pub(in crate::accelerator) struct Session {
+pub(in crate::accelerator) struct Sources {
     library: OnceLock<Option<Library>>,
     log: OnceLock<Result<Option<Vec<xid::Xid>>, String>>,
 }
 
-impl Session {
+impl Sources {
     fn library(&self, host: &Host) -> Option<&Library> {
         self.library.get_or_init(|| Library::load(host)).as_ref()
     }
