@@ -9,7 +9,7 @@ use super::pass::{Extent, walk};
 use super::refresh::Lookups;
 use crate::ledger::Intent;
 use crate::outcome::Versions;
-use crate::{CgroupPath, Disposition, Problem, Report, Result};
+use crate::{Disposition, Problem, Report, Result};
 
 impl Manager {
     /// Finishes half-made changes, attaches lost filters, looks names up again, applies persistent policies whose
@@ -45,7 +45,7 @@ impl Manager {
 
     /// The paths of all managed cgroups and persistent policies. No rules are decoded.
     #[cfg(feature = "daemon")]
-    pub(crate) fn watched_paths(&self) -> Result<Vec<CgroupPath>> {
+    pub(crate) fn watched_paths(&self) -> Result<Vec<crate::CgroupPath>> {
         let transaction = self.reading()?;
         Ok(transaction.store().keys().iter().filter_map(|key| transaction.store().path(key)).collect())
     }
