@@ -65,4 +65,14 @@ impl Config {
             ..default
         }
     }
+
+    /// [`bpffs`](Self::bpffs), or its default.
+    pub fn bpffs_or_default(&self) -> PathBuf {
+        self.bpffs.clone().unwrap_or_else(crate::host::Bpffs::default_folder)
+    }
+
+    /// [`config_file`](Self::config_file), or its default, which need not exist.
+    pub fn config_file_or_default(&self) -> PathBuf {
+        self.config_file.clone().unwrap_or_else(|| self.sysroot.join("etc/cgdev/config.toml"))
+    }
 }

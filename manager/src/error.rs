@@ -205,8 +205,8 @@ impl Error {
         Self::invalid(format_args!("`{}` is not a cgroup: {why}", Text(target)))
     }
 
-    /// A failure of the system that says all that there is to say itself.
-    pub(crate) fn system(error: impl std::error::Error + 'static) -> Self {
+    /// An [`Error::System`] with the message of `error` and its causes, and the `errno` of any among them.
+    pub fn system(error: impl std::error::Error + 'static) -> Self {
         let mut chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
         let os_error = chain.find_map(|error| error.downcast_ref::<std::io::Error>()?.raw_os_error());
         Self::System { message: with_causes(&error), os_error }

@@ -182,6 +182,13 @@ pub struct Filter {
     pub cgroup: Option<CgroupPath>,
 }
 
+impl Filter {
+    /// A filter whose place is not known yet, for a [`Denial::new`](crate::Denial::new).
+    pub fn new(program: u32, name: impl Into<String>, tool: Tool) -> Self {
+        Self { program, name: name.into(), tool, cgroup: None }
+    }
+}
+
 /// `program 14 (sd_devices, systemd) on /system.slice/x.scope`
 impl fmt::Display for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

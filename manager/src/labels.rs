@@ -3,24 +3,25 @@
 use std::cell::OnceCell;
 
 use crate::names::Resolver;
-use crate::{Config, DeviceType, Node};
+use crate::{Config, DeviceType, Node, Selector};
 
-pub(crate) struct Labels {
+/// Names for device numbers, to show to people. It reads the host's drivers once, so make one for each report.
+#[derive(Debug)]
+pub struct Labels {
     config: Config,
     drivers: OnceCell<Vec<(DeviceType, u32, String)>>,
 }
 
 impl Labels {
-    pub(crate) fn new(config: &Config) -> Self {
+    /// The names that devices have in `config.sysroot`.
+    pub fn new(config: &Config) -> Self {
         Self { config: config.clone(), drivers: OnceCell::new() }
     }
 
-    /// The path of a device, or else its driver as systemd spells it. It is empty where the host knows neither.
-    #[cfg(feature = "cli")]
-    pub(crate) fn of(&self, selector: impl Into<crate::Selector>) -> String {
+    /// The path of a device, or else its driver as systemd spells it.
+    pub fn of(&self, selector: impl Into<Selector>) -> Option<String> {
         let selector = selector.into();
-        let label = selector.node().and_then(|node| self.path(node)).or_else(|| self.driver(selector));
-        crate::Text(label.unwrap_or_default()).to_string()
+        selector.node().and_then(|node| self.path(node)).or_else(|| self.driver(selector))
     }
 
     /// The path that the host has the device at.
@@ -41,8 +42,7 @@ impl Labels {
         })
     }
 
-    #[cfg(feature = "cli")]
-    fn driver(&self, selector: crate::Selector) -> Option<String> {
+    fn driver(&self, selector: Selector) -> Option<String> {
         let wanted = (selector.device_type()?, selector.major()?);
         self.drivers()
             .iter()

@@ -21,13 +21,8 @@ mod asynchronous;
 mod cgroup;
 mod change;
 mod claim;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod cli;
 mod config;
 mod config_file;
-#[cfg(feature = "daemon")]
-mod daemon;
 mod decision;
 mod doctor;
 mod dump;
@@ -61,6 +56,7 @@ pub use self::doctor::{Diagnosis, Severity, doctor};
 pub use self::dump::{Checkpoint, CheckpointEntry};
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::filters::{Filter, Tool};
+pub use self::labels::Labels;
 pub use self::manager::Manager;
 pub use self::manager::accelerators::{DeviceState, DeviceStats, Devices, Supply};
 pub use self::manager::adopt::Adoption;

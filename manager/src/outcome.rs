@@ -38,6 +38,11 @@ impl Outcome {
     pub fn difference(&self) -> Difference {
         self.versions.difference()
     }
+
+    /// Whether the cgroup's policy now only reports what it would refuse.
+    pub fn is_auditing(&self) -> bool {
+        self.versions.after.as_ref().is_some_and(|entry| entry.rules.audit)
+    }
 }
 
 /// The entry before and after a change.

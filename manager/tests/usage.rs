@@ -28,3 +28,33 @@ fn an_unknown_flag_is_bad_input_except_to_run() {
     assert_eq!(cgdev(&["list", "--nope"]).status.code(), Some(2));
     assert_eq!(cgdev(&["run", "--default", "maybe", "--", "true"]).status.code(), Some(125));
 }
+
+#[test]
+fn an_empty_variable_is_an_unset_one() {
+    let names = ["JSON", "STATE_DIR", "BPFFS", "CGROUP_ROOT", "SYSROOT", "CONFIG", "SOCKET", "LOCK_TIMEOUT"];
+    let mut command = Command::new(env!("CARGO_BIN_EXE_cgdev"));
+    command.args(["completions", "bash"]).envs(names.map(|name| (format!("CGDEV_{name}"), "")));
+    assert_eq!(command.output().unwrap(), cgdev(&["completions", "bash"]));
+}
+
+#[test]
+fn completions_know_the_commands_and_their_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = String::from_utf8(cgdev(&["completions", shell]).stdout).unwrap();
+        assert!(script.contains("who-can") && script.contains("create-nodes"), "{shell}: {script}");
+    }
+    assert_eq!(cgdev(&["completions", "csh"]).status.code(), Some(2));
+}
+
+#[test]
+fn the_manual_has_a_page_for_each_listed_command() {
+    let top = tempfile::tempdir().unwrap();
+    let folder = top.path().join("man1");
+    assert!(cgdev(&["man", "--dry-run", folder.to_str().unwrap()]).status.success() && !folder.exists());
+
+    assert!(cgdev(&["man", folder.to_str().unwrap()]).status.success());
+    for page in ["cgdev.1", "cgdev-who-can.1", "cgdev-checkpoint-repair.1"] {
+        assert!(std::fs::read_to_string(folder.join(page)).unwrap().contains("CGDEV_STATE_DIR"), "{page}");
+    }
+    assert!(!folder.join("cgdev-man.1").exists() && !folder.join("cgdev-help.1").exists());
+}

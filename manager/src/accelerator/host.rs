@@ -131,7 +131,7 @@ fn is_drm_node(name: &str) -> bool {
 }
 
 /// The character section of `/proc/devices`.
-pub(super) fn char_majors(text: &str) -> Vec<(u32, String)> {
+fn char_majors(text: &str) -> Vec<(u32, String)> {
     let lines = text.lines().map(str::trim).take_while(|line| !line.eq_ignore_ascii_case("block devices:"));
     let entry = |line: &str| {
         let (major, name) = line.split_once(char::is_whitespace)?;

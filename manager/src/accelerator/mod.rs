@@ -3,12 +3,11 @@
 //! [`Drivers`] looks at a host and returns an [`Inventory`], which the [`Manager`](crate::Manager) asks what a [`Name`]
 //! means, which devices serve a [`Request`], and how a device is doing. Nothing here touches a cgroup.
 //!
-//! A new kind of device is a [`Driver`]. [`demo`] writes a host to try things on.
+//! A new kind of device is a [`Driver`]. `cgdev demo-host` writes a host to try things on.
 
 mod allocate;
 mod allocation;
 mod cdi;
-pub mod demo;
 mod device;
 mod driver;
 mod fence;

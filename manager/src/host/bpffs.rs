@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cgdev_ebpf::Pins;
@@ -27,8 +27,12 @@ pub(crate) struct Bpffs {
 
 impl Bpffs {
     pub(crate) fn new(named: Option<&Path>) -> Self {
-        let root = named.map_or_else(|| Path::new(MOUNT_POINT).join("cgdev"), Path::to_owned);
+        let root = named.map_or_else(Self::default_folder, Path::to_owned);
         Self { pins: Pins::new(root), named: named.is_some(), approved: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn default_folder() -> PathBuf {
+        Path::new(MOUNT_POINT).join("cgdev")
     }
 
     /// Checks that pins can be made and would last, and tells whether a bpffs has to be mounted first.

@@ -1,6 +1,7 @@
 //! A cgroup made for one command, confined before the command's first instruction.
 
 use std::fs::{self, File};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::process::{Child, Command};
 
@@ -8,6 +9,7 @@ use nix::unistd::User;
 
 use super::Manager;
 use crate::cgroup::Cgroup;
+use crate::runtime::signal::broadcast;
 use crate::spawn::{Identity, spawn_into};
 use crate::{CgroupPath, Change, Error, Outcome, Policy, Result, Target, Text};
 
@@ -65,7 +67,12 @@ impl Enclosure {
         spawn_into(command, procs.map_err(failed())?, identity).map_err(failed())
     }
 
-    pub(crate) fn identity(&self, user: &str, command: &mut Command) -> Result<Identity> {
+    /// Fails as [`spawn`](Self::spawn) would: if there is no such user, or if the user could leave the cgroup.
+    pub fn check_user(&self, user: &str) -> Result<()> {
+        self.identity(user, &mut Command::new("")).map(drop)
+    }
+
+    fn identity(&self, user: &str, command: &mut Command) -> Result<Identity> {
         let number = user.parse().ok().map(nix::unistd::Uid::from_raw);
         let found =
             number.map_or_else(|| User::from_name(user), User::from_uid).map_err(Error::cannot("look the user up"))?;
@@ -104,9 +111,10 @@ impl Enclosure {
         Ok(())
     }
 
-    #[cfg(feature = "cli")]
-    pub(crate) fn inner(&self) -> &Cgroup {
-        &self.cgroup
+    /// Sends the signal with this number to every process in the cgroup and below it.
+    pub fn signal(&self, signal: i32) -> Result<()> {
+        broadcast(&self.cgroup.folder(), signal)
+            .map_err(Error::cannot(format_args!("signal the processes in {}", self.cgroup.path)))
     }
 
     /// Removes the cgroup, which must be empty, and then its pin, its record and its claims.
@@ -125,6 +133,13 @@ impl Enclosure {
         let mut transaction = self.manager.changing()?;
         let key = transaction.key(self.cgroup.id);
         if transaction.store().contains(&key) { transaction.prune(&[key]) } else { Ok(()) }
+    }
+}
+
+/// The cgroup's folder.
+impl AsFd for Enclosure {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.cgroup.as_fd()
     }
 }
 

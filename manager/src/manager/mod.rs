@@ -10,6 +10,7 @@ pub(crate) mod enclosure;
 mod firmware;
 pub(crate) mod health;
 mod hook;
+mod locate;
 mod nodes;
 mod pass;
 mod picker;

@@ -35,19 +35,12 @@ impl Manager {
         self.reconcile(Extent::Appeared)
     }
 
-    /// Gives a filter to each cgroup that lacks one, through a lost pin or a waiting policy, damaged store or not.
+    /// The part of recovery that gives a filter to each cgroup that lacks one, through a lost pin or a waiting
+    /// persistent policy. It works with a damaged store too.
     ///
     /// It asks no driver, since one may hang, so accelerators keep their stored numbers until the next recovery.
-    #[cfg(feature = "daemon")]
-    pub(crate) fn confine(&self) -> Result<Report> {
+    pub fn attach_missing(&self) -> Result<Report> {
         self.reconcile(Extent::Unconfined)
-    }
-
-    /// The paths of all managed cgroups and persistent policies. No rules are decoded.
-    #[cfg(feature = "daemon")]
-    pub(crate) fn watched_paths(&self) -> Result<Vec<crate::CgroupPath>> {
-        let transaction = self.reading()?;
-        Ok(transaction.store().keys().iter().filter_map(|key| transaction.store().path(key)).collect())
     }
 
     fn reconcile(&self, extent: Extent) -> Result<Report> {

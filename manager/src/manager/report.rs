@@ -86,7 +86,7 @@ pub struct Report {
 impl Report {
     /// Whether the kernel is now known to be in line with a sound checkpoint.
     pub fn is_clean(&self) -> bool {
-        self.verdict().is_none()
+        self.failure().is_none()
     }
 
     /// Whether nothing failed and the store is sound. A deny whose name is lost does not count against it.
@@ -96,8 +96,8 @@ impl Report {
         !self.findings.iter().any(|found| found.disposition == Disposition::Failed || unmended_damage(found))
     }
 
-    /// No if a difference stands, and unknown if something could not be looked at or mended.
-    pub(crate) fn verdict(&self) -> Option<ErrorKind> {
+    /// Why it is not clean: `No` if a difference stands, and `Unknown` if something could not be looked at or mended.
+    pub fn failure(&self) -> Option<ErrorKind> {
         let weighty = || self.findings.iter().filter(|found| found.problem != Problem::TornTail);
         let any = |disposition| weighty().any(|found| found.disposition == disposition);
         any(Disposition::Open).then_some(ErrorKind::No).or(any(Disposition::Failed).then_some(ErrorKind::Unknown))

@@ -54,6 +54,14 @@ pub struct Denial {
     pub reason: Option<Reason>,
 }
 
+impl Denial {
+    /// A refusal of which no more is known yet, for a program that gets denials by another way than a [`Watch`].
+    pub fn new(time: SystemTime, cgroup_id: u64, node: Node, access: Access) -> Self {
+        let (cgroup, pid, comm, name, filter, reason) = Default::default();
+        Self { time, cgroup, cgroup_id, pid, comm, node, name, access, audited: false, filter, reason }
+    }
+}
+
 fn rfc3339<S: serde::Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&humantime::format_rfc3339_micros(*time))
 }

@@ -56,7 +56,6 @@ pub(crate) fn send(
 }
 
 /// Sends a signal to every process in the subtree of the cgroup whose folder is `cgroup`.
-#[cfg(feature = "cli")]
 pub(crate) fn broadcast(cgroup: &Path, signal: i32) -> io::Result<()> {
     let signal = Signal::from_named_raw(signal).ok_or(Errno::INVAL)?;
     for batch in Vec::from_iter(Members::of(cgroup)?.processes()?).chunks(BATCH) {

@@ -1,6 +1,6 @@
 //! A device that its former claimant still has open is not handed out.
 
-use cgdev::accelerator::demo::DemoHost;
+use cgdev_demo::DemoHost;
 use cgdev_tests::cgdev;
 
 use crate::host::{edit, gpu, unconfined};

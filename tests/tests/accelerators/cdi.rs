@@ -1,6 +1,6 @@
 //! CDI specs as a source of names.
 
-use cgdev::accelerator::demo::DemoHost;
+use cgdev_demo::DemoHost;
 use cgdev_tests::cgdev;
 
 use crate::host::{Opens, confined, gpu, unconfined};

@@ -1,6 +1,6 @@
 //! `claim`, `claims` and `release`.
 
-use cgdev::accelerator::demo::DemoHost;
+use cgdev_demo::DemoHost;
 use cgdev_tests::{Attach, ForeignFilter, Node, cgdev, has_program, require};
 use serde_json::json;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use cgdev::accelerator::demo::DemoHost;
 use cgdev::{Claim, Policy};
+use cgdev_demo::DemoHost;
 use cgdev_tests::{Cgroup, Invocation, Probe, Sandbox, cgdev, has_program, require};
 use fastrand::Rng;
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use cgdev::accelerator::demo::DemoHost;
+use cgdev_demo::DemoHost;
 use cgdev_tests::{Node, cgdev};
 
 use crate::host::unconfined;

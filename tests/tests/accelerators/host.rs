@@ -1,6 +1,6 @@
 //! A demo host, as a cgroup and the command see it.
 
-use cgdev::accelerator::demo::{DemoHost, Layout};
+use cgdev_demo::{DemoHost, Layout};
 use cgdev_tests::{Cgroup, Probe, Sandbox, cgdev};
 use serde_json::Value;
 

@@ -4,7 +4,7 @@
 macro_rules! demo {
     ($($layout:ident)?) => {{
         let mut sandbox = cgdev_tests::sandbox!();
-        let host = crate::host::create(&mut sandbox, None$(.or(Some(cgdev::accelerator::demo::Layout::$layout)))?);
+        let host = crate::host::create(&mut sandbox, None$(.or(Some(cgdev_demo::Layout::$layout)))?);
         (sandbox, host)
     }};
 }

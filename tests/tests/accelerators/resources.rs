@@ -1,6 +1,6 @@
 //! Generic resources, from the configuration file.
 
-use cgdev::accelerator::demo::DemoHost;
+use cgdev_demo::DemoHost;
 use cgdev_tests::cgdev;
 
 use crate::host::{Opens, confined, gpu, unconfined, uuid};

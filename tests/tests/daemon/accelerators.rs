@@ -1,8 +1,9 @@
 //! Devices, claims, quarantine and the inventory's stream.
 
-use cgdev::accelerator::demo::DemoHost;
+use cgdev_demo::DemoHost;
+use cgdev_proto::v1::condition::Health;
 use cgdev_proto::v1::release_claims_request::{AllBut, Which};
-use cgdev_proto::v1::{self, condition::Health};
+use cgdev_proto::v1::{self};
 use cgdev_tests::{cgdev, sandbox};
 use tonic::{Code, Streaming};
 

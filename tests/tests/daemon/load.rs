@@ -101,7 +101,7 @@ fn a_driver_that_hangs_stalls_no_change_no_pruning_and_no_shutdown() {
     daemon.claim(&gone, "gpu:1", "").unwrap();
 
     // Reading a pipe that nobody writes to never ends.
-    let address = cgdev::accelerator::demo::DemoHost::nvidia_gpu(0).unwrap().address;
+    let address = cgdev_demo::DemoHost::nvidia_gpu(0).unwrap().address;
     let (pipe, file) = (host.path("pipe"), host.path(&format!("proc/driver/nvidia/gpus/{address}/information")));
     nix::unistd::mkfifo(&pipe, Mode::S_IRWXU).unwrap();
     std::fs::rename(pipe, file).unwrap();

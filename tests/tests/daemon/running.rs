@@ -3,17 +3,19 @@
 use std::io::{Read, Write};
 use std::time::Duration;
 
-use cgdev::accelerator::demo::{DemoHost, Layout};
+use cgdev_demo::{DemoHost, Layout};
+use cgdev_proto::v1::change::Action;
 use cgdev_proto::v1::manager_client::ManagerClient;
-use cgdev_proto::v1::{self, change::Action};
+use cgdev_proto::v1::{self};
 use cgdev_tests::{Background, Invocation, Output, Sandbox, cgdev};
 use nix::sys::signal::Signal;
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Response, Status, Streaming};
+use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
-use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+use tonic_health::pb::health_client::HealthClient;
 
 /// Only there to end a test that would hang.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -23,9 +23,9 @@ mod samples;
 use std::fs;
 use std::ops::{Deref, DerefMut};
 
+use cgdev_demo::{DemoError, DemoHost, Layout};
 use tempfile::TempDir;
 
-use super::demo::{DemoError, DemoHost, Layout};
 use super::resolve::Resolved;
 use super::*;
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use cgdev::ClaimRequest;
 use cgdev::accelerator::Drivers;
-use cgdev::accelerator::demo::{DemoHost, Layout};
+use cgdev_demo::{DemoHost, Layout};
 use cgdev_tests::{Sandbox, cgdev};
 
 use crate::rules::device;

@@ -1,0 +1,171 @@
+//! The commands and the global flags. Each command's own flags are beside its code.
+
+use std::path::PathBuf;
+
+use cgdev::{Config, Target};
+use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+
+use super::{accelerators, changes, claims, inspect, manual, run, runtimes};
+
+const FORMS: &str = "\
+A TARGET is a cgroup: its path (under the cgroup2 mount, or as in /proc/PID/cgroup), pid:N, unit:NAME or container:ID.
+A DEVICE is 'c 195:0 rw', /dev/nvidia0:rw, char-nvidia-uvm or nvidia.com/gpu=0; its access defaults to rwm.
+
+Exit status: 0 done or yes; 1 no; 2 bad input; 3 the system failed; 4 partly done or unknown.
+After 2 or 3, nothing has changed.";
+
+/// Decides which device nodes each cgroup v2 may use.
+#[derive(Parser)]
+#[command(name = "cgdev", version, after_help = FORMS, max_term_width = 120)]
+pub(super) struct Cli {
+    #[command(subcommand)]
+    pub(super) command: Command,
+    #[command(flatten)]
+    pub(super) globals: Globals,
+}
+
+impl Cli {
+    /// The parser, to which an empty variable is an unset one.
+    pub(super) fn parser() -> clap::Command {
+        Self::command().mut_args(|flag| match flag.get_env().and_then(std::env::var_os) {
+            Some(value) if value.is_empty() => flag.env(None),
+            _ => flag,
+        })
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub(super) struct Globals {
+    /// Print JSON
+    #[arg(long, global = true, env = "CGDEV_JSON", value_parser = BoolishValueParser::new())]
+    pub(super) json: bool,
+    /// Say what would change, and change nothing
+    #[arg(long, global = true)]
+    pub(super) dry_run: bool,
+    /// Let the root cgroup be changed, which confines every process
+    #[arg(long, global = true)]
+    allow_root: bool,
+    /// The checkpoint's folder
+    #[arg(long, global = true, env = "CGDEV_STATE_DIR", value_name = "DIR", default_value = "/var/lib/cgdev")]
+    state_dir: PathBuf,
+    /// The pins' folder, on a BPF file system that lasts [default: /sys/fs/bpf/cgdev]
+    #[arg(long, global = true, env = "CGDEV_BPFFS", value_name = "DIR")]
+    bpffs: Option<PathBuf>,
+    /// The cgroup2 mount [default: found in the mount table]
+    #[arg(long, global = true, env = "CGDEV_CGROUP_ROOT", value_name = "DIR")]
+    cgroup_root: Option<PathBuf>,
+    /// Where devices, drivers and CDI specs are looked up
+    #[arg(long, global = true, env = "CGDEV_SYSROOT", value_name = "DIR", default_value = "/")]
+    sysroot: PathBuf,
+    /// The configuration file [default: etc/cgdev/config.toml in the sysroot]
+    #[arg(long, global = true, env = "CGDEV_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The daemon's socket
+    #[arg(long, global = true, env = "CGDEV_SOCKET", value_name = "PATH", default_value = "/run/cgdev/cgdev.sock")]
+    pub(super) socket: PathBuf,
+    /// How long to wait for the store's lock
+    #[arg(long, global = true, env = "CGDEV_LOCK_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = duration)]
+    lock_timeout: std::time::Duration,
+}
+
+impl Globals {
+    pub(super) fn config(&self) -> Config {
+        let mut config = Config::default();
+        config.state_dir.clone_from(&self.state_dir);
+        config.bpffs.clone_from(&self.bpffs);
+        config.cgroup_root.clone_from(&self.cgroup_root);
+        config.sysroot.clone_from(&self.sysroot);
+        config.config_file.clone_from(&self.config);
+        config.allow_root = self.allow_root;
+        config.lock_timeout = self.lock_timeout;
+        config
+    }
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Replace a cgroup's base: a default, then ordered rules
+    #[command(after_help = FORMS)]
+    Set(changes::SetArgs),
+    /// Allow devices, whatever the base says
+    #[command(after_help = FORMS)]
+    Allow(changes::AllowArgs),
+    /// Deny devices, whatever the base says
+    #[command(after_help = FORMS)]
+    Deny(changes::DenyArgs),
+    /// Drop a cgroup's policy and its filter, or one owner's edits
+    Remove(changes::RemoveArgs),
+    /// Run a command, confined, in a cgroup of its own
+    Run(run::RunArgs),
+    /// List the managed cgroups
+    List,
+    /// Show a cgroup's rules, and every other filter in force on it
+    Show(inspect::ShowArgs),
+    /// Say whether the filters in force allow a device, and which rule decides
+    #[command(after_help = FORMS)]
+    Check(inspect::CheckArgs),
+    /// Bring the kernel in line with the checkpoint
+    Recover,
+    /// Report where the kernel differs from the checkpoint
+    Verify,
+    /// Read or mend the store
+    #[command(subcommand)]
+    Checkpoint(CheckpointCommand),
+    /// Take over the filters of a runtime or of systemd
+    Adopt(runtimes::AdoptArgs),
+    /// Confine a container from an OCI createRuntime hook
+    Hook(runtimes::HookArgs),
+    /// List the processes that have a device open or mapped
+    Holders(runtimes::DeviceArgs),
+    /// List the cgroups that may open a device
+    WhoCan(runtimes::DeviceArgs),
+    /// List the accelerators, their health and their holders
+    Devices,
+    /// Give a cgroup accelerators that no other claim has
+    Claim(claims::ClaimArgs),
+    /// List the claims
+    Claims(claims::ClaimsArgs),
+    /// End a claim
+    Release(claims::ReleaseArgs),
+    /// Read the accelerators' sensors
+    Stats(accelerators::StatsArgs),
+    /// Check the accelerators for faults, and set or lift a quarantine
+    Health(accelerators::HealthArgs),
+    /// Update an accelerator's firmware
+    Firmware(accelerators::FirmwareArgs),
+    /// Write a host with made-up accelerators, to try things on with --sysroot
+    DemoHost(accelerators::DemoHostArgs),
+    /// Serve the gRPC API, and keep the kernel in line with the checkpoint
+    #[cfg(feature = "daemon")]
+    Daemon(super::daemon::DaemonArgs),
+    /// Show what cgdev's filters refuse, as it happens
+    Watch(super::watch::WatchArgs),
+    /// Say what this host supports, and what to fix
+    Doctor,
+    /// Print a script that completes cgdev's arguments in a shell
+    Completions(manual::CompletionsArgs),
+    /// Write a manual page for each command
+    #[command(hide = true)]
+    Man(manual::ManArgs),
+}
+
+#[derive(Subcommand)]
+pub(super) enum CheckpointCommand {
+    /// Print all that is readable of the store
+    Dump,
+    /// Rebuild a damaged store from what is readable and from the filters in force
+    Repair,
+}
+
+/// Reads a TARGET, whose path need not be UTF-8.
+pub(super) fn target() -> impl TypedValueParser<Value = Target> {
+    OsStringValueParser::new().try_map(Target::parse)
+}
+
+/// Reads `30s`, `2m` and the like, or a number of seconds.
+pub(super) fn duration(text: &str) -> Result<std::time::Duration, humantime::DurationError> {
+    let text = text.trim().to_ascii_lowercase();
+    humantime::parse_duration(&if text.parse::<f64>().is_ok() { text + "s" } else { text })
+}

@@ -1,0 +1,162 @@
+//! `set`, `allow`, `deny` and `remove`.
+
+use std::time::Duration;
+
+use cgdev::{Change, Device, Error, Outcome, OwnedRule, Owner, Policy, Result, Rule, Target, Verdict, Warning};
+use clap::Args;
+
+use super::args::{duration, target};
+use super::output::{Page, counted};
+use super::policy_flags::PolicyFlags;
+use super::{Context, Exit};
+
+/// How many rules of each sign a change prints. JSON has them all.
+const MOST_PRINTED: usize = 24;
+
+#[derive(Args)]
+pub(super) struct SetArgs {
+    /// The cgroup
+    #[arg(value_parser = target())]
+    target: Target,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+#[derive(Args)]
+struct EditArgs {
+    /// The cgroup
+    #[arg(value_parser = target())]
+    target: Target,
+    /// The devices; quote a cgroup v1 entry, as in 'c 195:0 rw'
+    #[arg(value_name = "DEVICE", required = true)]
+    devices: Vec<Device>,
+    /// Whose edits these are; between owners a deny wins
+    #[arg(long, default_value = "default")]
+    owner: Owner,
+    /// Let a name wait for its driver instead of failing
+    #[arg(long)]
+    optional: bool,
+}
+
+impl EditArgs {
+    fn change(self, make: fn(Target, Vec<Device>) -> Change) -> Change {
+        make(self.target, self.devices.into_iter().map(|device| device.optional(self.optional)).collect())
+            .owner(self.owner)
+    }
+}
+
+#[derive(Args)]
+pub(super) struct AllowArgs {
+    #[command(flatten)]
+    edit: EditArgs,
+    /// Also make the nodes in the container's /dev; they go when the rule does
+    #[arg(long)]
+    create_nodes: bool,
+}
+
+#[derive(Args)]
+pub(super) struct DenyArgs {
+    #[command(flatten)]
+    edit: EditArgs,
+    /// Wait this long for the cgroup's processes to close and unmap the devices, and exit 1 if they do not
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    wait: Option<Duration>,
+    /// Kill the cgroup's processes that still hold the devices, after any --wait
+    #[arg(long)]
+    kill: bool,
+}
+
+#[derive(Args)]
+pub(super) struct RemoveArgs {
+    /// The cgroup
+    #[arg(value_parser = target())]
+    target: Target,
+    /// Drop only this owner's edits
+    #[arg(long)]
+    owner: Option<Owner>,
+}
+
+pub(super) fn set(context: &Context, args: SetArgs) -> Result<Exit> {
+    apply(context, Change::set(args.target, args.policy.policy(Policy::new(Verdict::Deny))?))
+}
+
+pub(super) fn allow(context: &Context, args: AllowArgs) -> Result<Exit> {
+    let change = args.edit.change(Change::allow);
+    apply(context, if args.create_nodes { change.create_nodes() } else { change })
+}
+
+pub(super) fn deny(context: &Context, args: DenyArgs) -> Result<Exit> {
+    let change = args.wait.into_iter().fold(args.edit.change(Change::deny).find_holders(), Change::wait);
+    apply(context, if args.kill { change.kill() } else { change })
+}
+
+pub(super) fn remove(context: &Context, args: RemoveArgs) -> Result<Exit> {
+    apply(context, args.owner.into_iter().fold(Change::remove(args.target), Change::owner))
+}
+
+fn apply(context: &Context, change: Change) -> Result<Exit> {
+    let result = context.manager()?.apply(change);
+    let outcome = match &result {
+        Ok(outcome) => outcome,
+        Err(Error::Unmet(outcomes)) => &outcomes[0],
+        Err(_) => return result.map(|_| None),
+    };
+    if result.is_ok() || !context.out.json {
+        context.out.print(outcome, |page| describe(context, page, outcome));
+    }
+    warn(context, &outcome.warnings);
+    Ok(result.as_ref().err().and_then(|error| context.out.fail(error, Some(outcome))))
+}
+
+pub(super) fn warn(context: &Context, warnings: &[Warning]) {
+    for warning in warnings {
+        context.out.warn(warning);
+        if let Warning::Limited { shortfall, .. } = warning {
+            context.out.hint(shortfall.hint());
+        }
+    }
+}
+
+fn describe(context: &Context, page: &mut Page, outcome: &Outcome) {
+    let what = match outcome {
+        Outcome { changed: false, managed: false, .. } => "has no policy",
+        Outcome { changed: false, .. } => "unchanged",
+        Outcome { managed: false, .. } => "policy removed",
+        Outcome { cgroup_id: None, .. } => "policy stored, pending until the cgroup appears",
+        _ => "policy changed",
+    };
+    let caveat = match (outcome.managed && outcome.unrestricted, outcome.is_auditing()) {
+        (true, _) => "; it restricts nothing, since its default is allow",
+        (_, true) => "; it only audits",
+        _ => "",
+    };
+    page.line(format_args!("{}{}: {what}{caveat}", context.tense(), outcome.cgroup));
+    let difference = outcome.difference();
+    if let Some(default) = difference.default {
+        page.line(format_args!("  = default {default}"));
+    }
+    rules(context, page, '-', &difference.removed);
+    rules(context, page, '+', &difference.added);
+    let killed = if context.dry_run { "to be killed" } else { "killed" };
+    outcome.killed.iter().for_each(|holder| page.line(format_args!("  {killed}: {holder}")));
+}
+
+pub(super) fn rules(context: &Context, page: &mut Page, sign: char, rules: &[OwnedRule]) {
+    layered(context, page, sign, rules.iter().map(|it| (it.owner.as_ref(), &it.rule)));
+}
+
+/// A rule with no owner is the base's.
+pub(super) fn layered<'a>(
+    context: &Context,
+    page: &mut Page,
+    sign: char,
+    mut rules: impl Iterator<Item = (Option<&'a Owner>, &'a Rule)>,
+) {
+    for (owner, rule) in rules.by_ref().take(MOST_PRINTED) {
+        let layer = owner.map_or_else(|| "base".to_owned(), |owner| format!("owner {owner}"));
+        context.labels.rule(page, &format!("  {sign} {layer}\t"), rule);
+    }
+    if let more @ 1.. = rules.count() {
+        page.line(format_args!("  {sign} {}", counted(more, "more rule")));
+    }
+}

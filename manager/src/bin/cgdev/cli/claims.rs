@@ -1,0 +1,123 @@
+//! `claim`, `claims` and `release`.
+
+use cgdev::accelerator::Request;
+use cgdev::{Claim, ClaimRequest, Error, Owner, Result, Target};
+use cgdev_state::Text;
+use clap::Args;
+use serde_json::json;
+
+use super::args::target;
+use super::output::cell;
+use super::{Context, Exit};
+
+#[derive(Args)]
+pub(super) struct ClaimArgs {
+    /// The cgroup
+    #[arg(value_parser = target())]
+    target: Target,
+    /// Names (nvidia.com/gpu=0) and counts (gpu:2); all are served, or none
+    #[arg(value_name = "REQUEST", required = true)]
+    requests: Vec<Request>,
+    /// The claim's id; asking again with it gives the same devices [default: random]
+    #[arg(long)]
+    id: Option<Owner>,
+    /// Who claims
+    #[arg(long, default_value = "default")]
+    owner: Owner,
+    /// Also make the nodes in the container's /dev; they go with the claim
+    #[arg(long)]
+    create_nodes: bool,
+}
+
+#[derive(Args)]
+pub(super) struct ClaimsArgs {
+    /// List only this claimant's
+    #[arg(long)]
+    owner: Option<Owner>,
+}
+
+#[derive(Args)]
+pub(super) struct ReleaseArgs {
+    /// The claim
+    #[arg(required_unless_present = "owner", conflicts_with_all = ["owner", "keep"])]
+    id: Option<String>,
+    /// End all of this claimant's claims instead
+    #[arg(long)]
+    owner: Option<Owner>,
+    /// With --owner: keep this claim
+    #[arg(long, value_name = "ID")]
+    keep: Vec<String>,
+}
+
+/// All that a claim holds, in a cell.
+pub(super) fn holdings(claim: &Claim) -> String {
+    let amounts = claim.amounts.iter().map(|(kind, amount)| format!("{kind}:{amount}"));
+    let all: Vec<_> = claim.devices.iter().cloned().chain(amounts).collect();
+    cell(Some(all.join(" ")).filter(|all| !all.is_empty()))
+}
+
+pub(super) fn claim(context: &Context, args: ClaimArgs) -> Result<Exit> {
+    let request =
+        args.id.into_iter().fold(ClaimRequest::new(args.target, args.requests).claimant(args.owner), ClaimRequest::id);
+    let result = context.manager()?.claim(if args.create_nodes { request.create_nodes() } else { request });
+    let grant = match &result {
+        Ok(grant) => grant,
+        Err(Error::Unconfirmed(grant)) => grant,
+        Err(_) => return result.map(|_| None),
+    };
+    if result.is_ok() || !context.out.json {
+        context.out.print(grant, |page| {
+            let Claim { id, cgroup, devices, amounts, .. } = &grant.claim;
+            page.line(format_args!(
+                "{}{cgroup}: claim {id}{}",
+                context.tense(),
+                if grant.repeated { ", as before" } else { "" }
+            ));
+            devices.iter().for_each(|name| page.line(format_args!("  device\t{}", Text(name))));
+            amounts.iter().for_each(|(kind, amount)| page.line(format_args!("  amount\t{}:{amount}", Text(kind))));
+            grant.nodes.iter().for_each(|it| {
+                page.line(format_args!("  node\t{} ({} {})", Text(it.path.display()), it.node, it.access))
+            });
+            grant
+                .environment
+                .iter()
+                .for_each(|(name, value)| page.line(format_args!("  env\t{}={}", Text(name), Text(value))));
+        });
+    }
+    Ok(result.as_ref().err().and_then(|error| context.out.fail(error, Some(grant))))
+}
+
+pub(super) fn claims(context: &Context, args: &ClaimsArgs) -> Result<Exit> {
+    let mut claims = context.manager()?.claims()?;
+    claims.retain(|claim| args.owner.as_ref().is_none_or(|owner| *owner == claim.claimant));
+    context.out.print(&json!({ "claims": claims }), |page| {
+        page.line(if claims.is_empty() { "nothing is claimed" } else { "ID\tOWNER\tCGROUP\tHOLDS" });
+        claims.iter().for_each(|claim| {
+            page.line(format_args!("{}\t{}\t{}\t{}", claim.id, claim.claimant, claim.cgroup, holdings(claim)))
+        });
+    });
+    Ok(None)
+}
+
+pub(super) fn release(context: &Context, args: &ReleaseArgs) -> Result<Exit> {
+    let manager = context.manager()?;
+    let ended = match (&args.id, &args.owner) {
+        (_, Some(owner)) => manager.release_all(owner, &args.keep.iter().map(|id| id.trim()).collect::<Vec<_>>())?,
+        (id, None) => vec![manager.release(id.as_deref().unwrap_or_default())?],
+    };
+    context.out.print(&json!({ "released": ended }), |page| {
+        if ended.is_empty() {
+            page.line("no claim was left to release");
+        }
+        for claim in &ended {
+            page.line(format_args!(
+                "{}{}: released claim {}: {}",
+                context.tense(),
+                claim.cgroup,
+                claim.id,
+                holdings(claim)
+            ));
+        }
+    });
+    Ok(None)
+}

@@ -1,0 +1,36 @@
+//! `daemon`.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use cgdev::Result;
+use clap::Args;
+
+use super::{Context, Exit};
+use crate::daemon::settings::{Settings, interval};
+use crate::error::invalid;
+
+/// Each flag overrides its key in the `[daemon]` table of the configuration file.
+#[derive(Args)]
+pub(super) struct DaemonArgs {
+    /// Serve Prometheus metrics here, as in 127.0.0.1:9873 [default: nowhere]
+    #[arg(long, value_name = "ADDRESS")]
+    metrics: Option<SocketAddr>,
+    /// How often to recover in full, for what no event told of [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    sweep_interval: Option<Duration>,
+    /// How often to check the accelerators [default: 15s]
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    health_interval: Option<Duration>,
+}
+
+pub(super) fn daemon(context: &Context, args: &DaemonArgs) -> Result<Exit> {
+    if context.dry_run {
+        return Err(invalid("the daemon has no dry run; `cgdev verify` says what it would mend"));
+    }
+    let mut settings = Settings::read(&context.config)?;
+    settings.metrics = args.metrics.or(settings.metrics);
+    settings.sweep_interval = args.sweep_interval.unwrap_or(settings.sweep_interval);
+    settings.health_interval = args.health_interval.unwrap_or(settings.health_interval);
+    crate::daemon::run(context.manager()?, &context.socket, settings).map(|()| None)
+}

@@ -1,0 +1,170 @@
+//! `list`, `show` and `check`.
+
+use cgdev::{
+    Answer, Designation, Device, DeviceType, ErrorKind, Node, OtherFilter, Result, Rule, State, Status, StoredPolicy,
+    Target, Verdict,
+};
+use cgdev_state::Text;
+use clap::Args;
+use serde_json::json;
+
+use super::args::target;
+use super::output::{Page, cell};
+use super::{Context, Exit};
+use crate::error::invalid;
+
+#[derive(Args)]
+pub(super) struct ShowArgs {
+    /// The cgroup
+    #[arg(value_parser = target())]
+    target: Target,
+    /// Print one base with the same verdicts, as a file that `set --file` takes
+    #[arg(long)]
+    toml: bool,
+}
+
+#[derive(Args)]
+pub(super) struct CheckArgs {
+    /// The cgroup
+    #[arg(value_parser = target())]
+    target: Target,
+    /// The device; for a path or an accelerator the access defaults to rw
+    device: Device,
+}
+
+pub(super) fn flags(policy: &StoredPolicy) -> Vec<&'static str> {
+    let flags = [
+        (policy.audit, "audit"),
+        (policy.persist, "persistent"),
+        (policy.adopted, "adopted"),
+        (policy.fence.is_some(), "fenced"),
+    ];
+    flags.into_iter().filter_map(|(set, word)| set.then_some(word)).collect()
+}
+
+pub(super) fn list(context: &Context) -> Result<Exit> {
+    let states = context.manager()?.list()?;
+    context.out.print(&json!({ "cgroups": states }), |page| {
+        page.line(if states.is_empty() {
+            "no cgroup is managed"
+        } else {
+            "CGROUP\tSTATUS\tDEFAULT\tRULES\tOWNERS\tFLAGS"
+        });
+        for (State { cgroup, status, .. }, policy) in
+            states.iter().filter_map(|state| Some((state, state.policy.as_ref()?)))
+        {
+            let rules = policy.base.len() + policy.edits.values().map(Vec::len).sum::<usize>();
+            let joined = |words: Vec<&str>| cell(Some(words.join(",")).filter(|words| !words.is_empty()));
+            let (owners, flags) =
+                (joined(policy.edits.keys().map(|owner| owner.as_str()).collect()), joined(flags(policy)));
+            page.line(format_args!("{cgroup}\t{status}\t{}\t{rules}\t{owners}\t{flags}", policy.default));
+        }
+    });
+    Ok(None)
+}
+
+pub(super) fn show(context: &Context, args: &ShowArgs) -> Result<Exit> {
+    let manager = context.manager()?;
+    let state = manager.state(&args.target)?;
+    if args.toml {
+        let policy = state.policy.ok_or_else(|| invalid(format_args!("{} has no policy", state.cgroup)))?;
+        let file = policy.flatten()?.to_toml();
+        context.out.print(&json!({ "toml": file }), |page| file.lines().for_each(|line| page.line(line)));
+        return Ok(None);
+    }
+    let others = if state.cgroup_id.is_some() { manager.other_filters(&args.target)? } else { Vec::new() };
+    #[derive(serde::Serialize)]
+    struct Shown<'a> {
+        #[serde(flatten)]
+        state: &'a State,
+        other_filters: &'a [OtherFilter],
+    }
+    context.out.print(&Shown { state: &state, other_filters: &others }, |page| {
+        let standing = match state.status {
+            Status::Unmanaged => "no cgdev policy".to_owned(),
+            Status::Pending if state.cgroup_id.is_none() => "pending until the cgroup appears".to_owned(),
+            Status::Pending | Status::Drifted => format!("{}: NOT in force until `cgdev recover`", state.status),
+            status => status.to_string(),
+        };
+        let flags: String = state.policy.iter().flat_map(flags).map(|flag| format!(", {flag}")).collect();
+        page.line(format_args!("{}: {standing}{flags}", state.cgroup));
+        state.policy.iter().for_each(|policy| self::policy(context, page, policy));
+        for other in &others {
+            page.line(format_args!("\nalso in force: {}{}", other.filter, if other.audit { ", audit" } else { "" }));
+            match (other.default, &other.unreadable) {
+                (Some(default), _) => base(context, page, default, &other.rules),
+                (None, why) => page.line(format_args!("  unknown: {}", cell(why.as_ref()))),
+            }
+        }
+    });
+    Ok(None)
+}
+
+fn base(context: &Context, page: &mut Page, default: Verdict, rules: &[Rule]) {
+    page.line(format_args!("  default {default}"));
+    rules.iter().zip(1..).for_each(|(rule, position)| context.labels.rule(page, &format!("  {position}\t"), rule));
+}
+
+pub(super) fn policy(context: &Context, page: &mut Page, policy: &StoredPolicy) {
+    base(context, page, policy.default, &policy.base);
+    if let Some(fence) = &policy.fence {
+        let fenced: Vec<_> = fence.denied.iter().map(ToString::to_string).collect();
+        page.line(format_args!(
+            "  fenced from the base: {}",
+            cell(Some(fenced.join(", ")).filter(|it| !it.is_empty()))
+        ));
+    }
+    for (owner, rules) in &policy.edits {
+        page.line(format_args!("  owner {owner}"));
+        rules.iter().for_each(|rule| context.labels.rule(page, "  \t", rule));
+    }
+    for claim in &policy.claims {
+        page.line(format_args!("  claim {} by {}: {}", claim.id, claim.claimant, super::claims::holdings(claim)));
+    }
+    policy.created_nodes.iter().for_each(|path| page.line(format_args!("  created node {}", Text(path))));
+}
+
+pub(super) fn check(context: &Context, args: &CheckArgs) -> Result<Exit> {
+    let check = context.manager()?.check(&args.target, &args.device)?;
+    context.out.print(&check, |page| {
+        let numbers: Vec<_> = check.selectors.iter().map(ToString::to_string).collect();
+        let numbers = format!("{} {}", numbers.join(", "), check.access);
+        let name = match args.device.designation() {
+            Designation::Name(name) => Text(name).to_string(),
+            _ => check.selectors.first().map(|&selector| context.labels.of(selector)).unwrap_or_default(),
+        };
+        let device = if name.is_empty() { numbers } else { format!("{name} ({numbers})") };
+        let answer = if check.answer == Answer::Unknown {
+            "may or may not be allowed".to_owned()
+        } else {
+            format!("is {}", check.answer)
+        };
+        page.line(format_args!("{device} {answer} in {}", check.cgroup));
+        let several = check.selectors.len() > 1 || check.selectors.iter().any(|selector| selector.node().is_none());
+        let deciding = || check.decisions.iter().filter(|decision| decision.answer == check.answer);
+        for decision in deciding() {
+            let which = if several { format!("{} {}: ", decision.node, decision.access) } else { String::new() };
+            page.line(format_args!("  {which}{decision}"));
+        }
+        if check.decisions.is_empty() {
+            // Overlay file systems mark deleted files with this device.
+            let whiteout = Node::new(DeviceType::Char, 0, 0).ok();
+            let exempt = check.selectors.iter().any(|selector| selector.node() == whiteout);
+            page.line(if exempt {
+                "  the kernel runs no filter for this device"
+            } else {
+                "  no filter is in force on it"
+            });
+        }
+        deciding()
+            .find_map(|decision| decision.hint())
+            .into_iter()
+            .for_each(|hint| page.line(format_args!("  hint: {hint}")));
+    });
+    super::changes::warn(context, &check.warnings);
+    Ok(match check.answer {
+        Answer::Allowed => None,
+        Answer::Denied => Some(ErrorKind::No),
+        _ => Some(ErrorKind::Unknown),
+    })
+}

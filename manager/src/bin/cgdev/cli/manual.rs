@@ -1,0 +1,49 @@
+//! `completions` and `man`: the command's description of itself, for shells and for packages.
+
+use std::path::PathBuf;
+
+use cgdev::Result;
+use cgdev_state::Text;
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+use serde_json::json;
+
+use super::args::Cli;
+use super::{Context, Exit};
+use crate::error::cannot;
+
+#[derive(Args)]
+pub(super) struct CompletionsArgs {
+    /// The shell
+    shell: Shell,
+}
+
+#[derive(Args)]
+pub(super) struct ManArgs {
+    /// Where the pages go; it is made if need be
+    folder: PathBuf,
+}
+
+pub(super) fn completions(context: &Context, args: &CompletionsArgs) -> Result<Exit> {
+    // The generator panics if a write fails, so it is not given standard output.
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Cli::command(), "cgdev", &mut script);
+    match context.out.json {
+        true => context.out.print(&json!({ "script": String::from_utf8_lossy(&script) }), |_| ()),
+        false => context.out.write(|out| out.write_all(&script)),
+    }
+    Ok(None)
+}
+
+pub(super) fn man(context: &Context, args: &ManArgs) -> Result<Exit> {
+    let folder = &args.folder;
+    if !context.dry_run {
+        std::fs::create_dir_all(folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
+            .map_err(cannot(format_args!("write the manual to {}", folder.display())))?;
+    }
+    context.out.print(&json!({ "folder": folder.to_string_lossy() }), |page| {
+        page.line(format_args!("{}wrote the manual to {}", context.tense(), Text(folder.display())));
+    });
+    Ok(None)
+}

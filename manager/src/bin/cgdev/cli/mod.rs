@@ -1,0 +1,113 @@
+//! The command: it turns arguments into [`Manager`] calls, and their results into text, JSON and an exit status.
+
+mod accelerators;
+mod args;
+mod changes;
+mod claims;
+#[cfg(feature = "daemon")]
+mod daemon;
+mod inspect;
+mod labels;
+mod manual;
+mod output;
+mod policy_flags;
+mod run;
+mod runtimes;
+mod upkeep;
+mod watch;
+
+use std::process::ExitCode;
+
+use cgdev::{Config, ErrorKind, Manager, Result};
+use clap::FromArgMatches;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use self::args::{CheckpointCommand, Cli, Command};
+use self::labels::Labels;
+use self::output::Output;
+
+/// How a command ends that has said all that it has to say: done, or with one of the four other statuses.
+type Exit = Option<ErrorKind>;
+
+/// What every command is given.
+struct Context {
+    config: Config,
+    dry_run: bool,
+    #[cfg_attr(not(feature = "daemon"), allow(dead_code))]
+    socket: std::path::PathBuf,
+    out: Output,
+    labels: Labels,
+}
+
+impl Context {
+    fn manager(&self) -> Result<Manager> {
+        let manager = Manager::open(self.config.clone())?;
+        Ok(if self.dry_run { manager.dry_run() } else { manager })
+    }
+
+    /// The words that lead a report of what a dry run did not do.
+    fn tense(&self) -> &'static str {
+        if self.dry_run { "dry run: " } else { "" }
+    }
+}
+
+/// Runs the command that the process's arguments name.
+pub(crate) fn main() -> ExitCode {
+    let cli = match Cli::parser().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
+        Ok(cli) => cli,
+        Err(error) => return output::usage_error(error),
+    };
+    let Cli { globals, command } = cli;
+    let config = globals.config();
+    let (out, labels) = (Output::new(globals.json), Labels::new(&config));
+    let context = Context { config, dry_run: globals.dry_run, socket: globals.socket, out, labels };
+    if let Command::Run(args) = command {
+        return run::run(&context, args);
+    }
+    // A command that `run` starts keeps the limit that it was given.
+    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+    }
+    let exit = dispatch(&context, command).unwrap_or_else(|error| context.out.fail(&error, None::<&()>));
+    ExitCode::from(context.out.finish(exit).map_or(0, |kind| kind as u8))
+}
+
+fn dispatch(context: &Context, command: Command) -> Result<Exit> {
+    #[cfg(feature = "daemon")]
+    if let Command::Daemon(args) = &command {
+        return daemon::daemon(context, args);
+    }
+    output::log_warnings();
+    match command {
+        Command::Set(args) => changes::set(context, args),
+        Command::Allow(args) => changes::allow(context, args),
+        Command::Deny(args) => changes::deny(context, args),
+        Command::Remove(args) => changes::remove(context, args),
+        Command::Run(_) => unreachable!("`run` has exit statuses of its own"),
+        Command::List => inspect::list(context),
+        Command::Show(args) => inspect::show(context, &args),
+        Command::Check(args) => inspect::check(context, &args),
+        Command::Recover => upkeep::recover(context),
+        Command::Verify => upkeep::verify(context),
+        Command::Checkpoint(CheckpointCommand::Dump) => upkeep::dump(context),
+        Command::Checkpoint(CheckpointCommand::Repair) => upkeep::repair(context),
+        Command::Watch(args) => watch::watch(context, &args),
+        #[cfg(feature = "daemon")]
+        Command::Daemon(_) => unreachable!("the daemon has a log of its own"),
+        Command::Doctor => upkeep::doctor(context),
+        Command::Completions(args) => manual::completions(context, &args),
+        Command::Man(args) => manual::man(context, &args),
+        Command::Adopt(args) => runtimes::adopt(context, &args),
+        Command::Hook(args) => runtimes::hook(context, &args),
+        Command::Holders(args) => runtimes::holders(context, &args),
+        Command::WhoCan(args) => runtimes::who_can(context, &args),
+        Command::Devices => accelerators::devices(context),
+        Command::Stats(args) => accelerators::stats(context, &args),
+        Command::Health(args) => accelerators::health(context, &args),
+        Command::Firmware(args) => accelerators::firmware(context, &args),
+        Command::DemoHost(args) => accelerators::demo_host(context, &args),
+        Command::Claim(args) => claims::claim(context, args),
+        Command::Claims(args) => claims::claims(context, &args),
+        Command::Release(args) => claims::release(context, &args),
+    }
+}

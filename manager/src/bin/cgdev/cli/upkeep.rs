@@ -1,0 +1,97 @@
+//! `recover`, `verify`, `checkpoint` and `doctor`.
+
+use cgdev::{Checkpoint, Disposition, ErrorKind, Problem, Report, Result, Severity};
+use cgdev_state::Text;
+use serde_json::json;
+
+use super::output::{cell, counted};
+use super::{Context, Exit};
+
+pub(super) fn recover(context: &Context) -> Result<Exit> {
+    let report = context.manager()?.recover()?;
+    print(context, &report, context.dry_run);
+    Ok((!report.is_complete()).then_some(ErrorKind::Unknown))
+}
+
+pub(super) fn verify(context: &Context) -> Result<Exit> {
+    let report = context.manager()?.verify()?;
+    print(context, &report, true);
+    Ok(report.failure())
+}
+
+pub(super) fn repair(context: &Context) -> Result<Exit> {
+    let report = context.manager()?.repair()?;
+    print(context, &report, context.dry_run);
+    Ok((!context.dry_run && !report.is_complete()).then_some(ErrorKind::Unknown))
+}
+
+fn print(context: &Context, report: &Report, only_looked: bool) {
+    context.out.print(report, |page| {
+        for finding in &report.findings {
+            let label = match finding.disposition {
+                Disposition::Mended if finding.problem == Problem::Gone => "pruned",
+                Disposition::Mended => "mended",
+                Disposition::Open => "found",
+                _ => "failed",
+            };
+            page.line(format_args!("{label}\t{finding}"));
+        }
+        let standing = if report.is_clean() {
+            "the kernel matches the checkpoint"
+        } else {
+            "the kernel may not match the checkpoint"
+        };
+        page.line(format_args!("{}{}; {standing}", context.tense(), counted(report.cgroups, "managed cgroup")));
+    });
+    let open = |wanted: fn(Problem) -> bool| {
+        report.findings.iter().any(|it| it.disposition == Disposition::Open && wanted(it.problem))
+    };
+    context.out.hint(match () {
+        () if open(|problem| problem == Problem::Damage) => {
+            Some("no attached filter has changed; if --state-dir and --bpffs belong together, `cgdev checkpoint repair` rebuilds the store from them")
+        }
+        () if only_looked && open(|problem| problem != Problem::LostName) => Some("`cgdev recover` mends this"),
+        () if open(|problem| problem == Problem::LostName) => Some("bring the device back, or replace the rule"),
+        () => None,
+    });
+}
+
+pub(super) fn dump(context: &Context) -> Result<Exit> {
+    let checkpoint = Checkpoint::read(&context.config)?;
+    context.out.print(&checkpoint, |page| {
+        let Checkpoint { format_version, sequence, .. } = checkpoint;
+        match &checkpoint.store_id {
+            Some(id) => page.line(format_args!("store {id}, format {format_version}, record {sequence}")),
+            None => page.line(format_args!("no readable store in {}", Text(context.config.state_dir.display()))),
+        }
+        for entry in &checkpoint.entries {
+            let key = entry
+                .cgroup_id
+                .map_or("by path".to_owned(), |id| format!("id {id} of boot {}", cell(entry.boot_id.as_ref())));
+            let flags: String = super::inspect::flags(&entry.policy).iter().map(|flag| format!(", {flag}")).collect();
+            page.line(format_args!("\n{}: {key}{flags}", entry.cgroup));
+            super::inspect::policy(context, page, &entry.policy);
+        }
+        checkpoint
+            .quarantine
+            .iter()
+            .for_each(|(name, why)| page.line(format_args!("\n{} is quarantined: {}", Text(name), Text(why))));
+    });
+    if let Some(offset) = checkpoint.torn_tail {
+        context.out.warn(format_args!("the journal ends in a torn record, at byte {offset}"));
+    }
+    checkpoint.damage.iter().for_each(|damage| context.out.warn(format_args!("the checkpoint is damaged: {damage}")));
+    Ok((!checkpoint.damage.is_empty()).then_some(ErrorKind::Unknown))
+}
+
+pub(super) fn doctor(context: &Context) -> Result<Exit> {
+    let found = cgdev::doctor(&context.config);
+    context.out.print(&json!({ "checks": found }), |page| {
+        for diagnosis in &found {
+            let severity = format!("{:?}", diagnosis.severity).to_lowercase();
+            page.line(format_args!("{severity}\t{}\t{}", diagnosis.subject, diagnosis.message));
+            diagnosis.hint.iter().for_each(|hint| page.line(format_args!("\t\thint: {hint}")));
+        }
+    });
+    Ok(found.iter().any(|diagnosis| diagnosis.severity == Severity::Problem).then_some(ErrorKind::No))
+}

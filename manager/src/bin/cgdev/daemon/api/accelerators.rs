@@ -1,0 +1,90 @@
+//! What the library says of accelerators and claims, as messages.
+
+use std::collections::BTreeMap;
+
+use cgdev::accelerator::{DeviceNode, Health, Stats};
+use cgdev::{Claim, Condition, DeviceState, DeviceStats, Devices, Grant};
+use cgdev_proto::v1::{self, condition, get_stats_response, inventory};
+
+use super::replies::{each, path, texts};
+
+pub(in crate::daemon) fn inventory(devices: &Devices) -> v1::Inventory {
+    let kinds = devices.kinds.iter().map(|(kind, supply)| {
+        (kind.clone(), inventory::Supply { total: supply.total, free: supply.free, unhealthy: supply.unhealthy })
+    });
+    v1::Inventory { kinds: kinds.collect(), gaps: texts(&devices.gaps) }
+}
+
+/// The readings that are known, by their names in JSON.
+pub(in crate::daemon) fn readings(stats: &Stats) -> BTreeMap<String, f64> {
+    let Ok(serde_json::Value::Object(all)) = serde_json::to_value(stats) else { return BTreeMap::new() };
+    all.into_iter().filter_map(|(name, value)| Some((name, value.as_f64()?))).collect()
+}
+
+fn text(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+pub(super) fn accelerator(
+    DeviceState { accelerator: device, condition: standing, .. }: &DeviceState,
+) -> v1::Accelerator {
+    v1::Accelerator {
+        name: device.name().to_string(),
+        kind: device.kind.clone(),
+        index: device.index,
+        aliases: device.aliases.clone(),
+        model: text(device.model.as_ref()),
+        profile: text(device.profile.as_ref()),
+        firmware: text(device.firmware.as_ref()),
+        pci_address: text(device.pci_address),
+        numa_node: device.numa_node,
+        parent: text(device.parent.as_ref()),
+        partitioned: device.partitioned,
+        same_as: texts(&device.same_as),
+        nodes: each(device.granted_nodes(), device_node),
+        attributes: device.attributes.clone(),
+        condition: Some(condition(standing)),
+    }
+}
+
+fn device_node(node: &DeviceNode) -> v1::DeviceNode {
+    v1::DeviceNode {
+        path: node.path.display().to_string(),
+        host_path: text(node.host_path.as_ref().map(|path| path.display())),
+        node: node.node.to_string(),
+        access: node.access.to_string(),
+    }
+}
+
+pub(super) fn condition(found: &Condition) -> v1::Condition {
+    let health = match found.health {
+        Health::Healthy => condition::Health::Healthy,
+        Health::Misconfigured(_) => condition::Health::Misconfigured,
+        Health::Unhealthy(_) => condition::Health::Unhealthy,
+        Health::Fatal(_) => condition::Health::Fatal,
+        _ => condition::Health::Unknown,
+    };
+    v1::Condition {
+        name: found.name.to_string(),
+        health: health.into(),
+        reason: text(found.health.reason()),
+        quarantine: found.quarantine.clone(),
+        usable: found.is_usable(),
+        claims: each(&found.claims, claim),
+    }
+}
+
+pub(super) fn stats(device: &DeviceStats) -> get_stats_response::Readings {
+    let unavailable = text(device.unavailable.as_ref());
+    get_stats_response::Readings { name: device.name.to_string(), values: readings(&device.stats), unavailable }
+}
+
+pub(super) fn claim(claim: &Claim) -> v1::Claim {
+    let Claim { id, cgroup, claimant, requests, devices, amounts, .. } = claim.clone();
+    v1::Claim { id, cgroup: path(&cgroup), claimant: claimant.to_string(), requests, devices, amounts }
+}
+
+pub(super) fn grant(grant: &Grant) -> v1::Grant {
+    let (claim, environment) = (Some(claim(&grant.claim)), grant.environment.clone());
+    v1::Grant { claim, repeated: grant.repeated, nodes: each(&grant.nodes, device_node), environment }
+}

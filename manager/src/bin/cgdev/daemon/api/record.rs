@@ -1,0 +1,136 @@
+//! The log line and the metrics of a change.
+
+use std::fmt::{self, Write};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use cgdev::{Claim, Result};
+use cgdev_proto::v1::change::Action;
+use cgdev_proto::v1::{self};
+use tonic::Request;
+use tonic::transport::server::UdsConnectInfo;
+
+use super::status::{code, shortened};
+use crate::daemon::Daemon;
+
+/// How many devices of a change its line names, and the most bytes that it gives the change and its error each.
+const MOST_NAMED: usize = 16;
+const LONGEST: usize = 1024;
+
+/// Who asked for what.
+pub(super) struct Record {
+    call: &'static str,
+    peer: Option<tokio::net::unix::UCred>,
+    changes: Vec<String>,
+    start: Instant,
+    result: Arc<OnceLock<String>>,
+}
+
+impl Record {
+    /// Of a call whose request says all that there is to say.
+    pub(super) fn of(call: &'static str, request: &Request<impl Sized>, what: fmt::Arguments<'_>) -> Self {
+        Self::new(call, request, vec![format!("{call} {what}")])
+    }
+
+    pub(super) fn of_batch(request: &Request<v1::ApplyRequest>) -> Self {
+        let changes = &request.get_ref().changes;
+        let call = match &changes[..] {
+            [v1::Change { action: Some(action), .. }] => verb(action),
+            _ => "batch",
+        };
+        Self::new(call, request, changes.iter().map(describe).collect())
+    }
+
+    fn new(call: &'static str, request: &Request<impl Sized>, changes: Vec<String>) -> Self {
+        let peer = request.extensions().get::<UdsConnectInfo>().and_then(|info| info.peer_cred);
+        Self { call, peer, changes, start: Instant::now(), result: Arc::default() }
+    }
+
+    /// Gives a function that adds to the line the claims that the change made or ended.
+    pub(super) fn noting_claims(&self) -> impl Fn(&[Claim]) + Send + 'static {
+        let result = Arc::clone(&self.result);
+        move |claims| {
+            let each: Vec<_> =
+                claims.iter().map(|it| format!("claim {:?} of {:?} {:?}", it.id, it.devices, it.amounts)).collect();
+            let _ = result.set(each.join(", "));
+        }
+    }
+
+    /// Makes the change, and says how it went.
+    pub(super) fn keep<T>(self, daemon: &Daemon, change: impl FnOnce() -> Result<T>) -> Result<T> {
+        // The caller may be gone afterwards.
+        let who = self.who();
+        let result = change();
+        let code = result.as_ref().map_or_else(code, |_| tonic::Code::Ok);
+        daemon.metrics.count_change(self.call, code, self.start.elapsed());
+        let ending = match &result {
+            Ok(_) => {
+                self.result.get().map_or("done".to_owned(), |claims| format!("done: {}", shortened(claims, LONGEST)))
+            }
+            Err(error) => format!("{code:?}: {}", shortened(error, LONGEST)),
+        };
+        let count = self.changes.len();
+        // A batch that changed nothing needs one line, however long it is.
+        let stored =
+            result.as_ref().err().is_none_or(|error| super::status::effect(error) != v1::failure::Effect::None);
+        for (number, change) in (1..).zip(&self.changes).take(if stored { count } else { 1 }) {
+            let place = if count > 1 { format!(" ({number} of {count})") } else { String::new() };
+            tracing::info!("{who}: {}{place}: {ending}", shortened(change, LONGEST));
+        }
+        result
+    }
+
+    fn who(&self) -> String {
+        let Some(peer) = self.peer else { return "an unknown caller".to_owned() };
+        let pid = peer.pid().unwrap_or_default();
+        let comm = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+        let comm = String::from_utf8_lossy(comm.strip_suffix(b"\n").unwrap_or(&comm));
+        format!("uid={} pid={pid} comm={comm:?}", peer.uid())
+    }
+}
+
+fn verb(action: &Action) -> &'static str {
+    match action {
+        Action::Set(_) => "set",
+        Action::Allow(_) => "allow",
+        Action::Deny(_) => "deny",
+        Action::Remove(_) => "remove",
+    }
+}
+
+/// The change in about the words of the command line, with the caller's text quoted.
+fn describe(change: &v1::Change) -> String {
+    let mut line = format!("{} {:?}", change.action.as_ref().map_or("change", verb), change.target);
+    let (devices, owner, flags) = match &change.action {
+        Some(Action::Set(set)) => {
+            let _ = set.policy.iter().try_for_each(|policy| describe_policy(&mut line, policy));
+            (&[][..], "", [("persist", set.persist), ("audit", set.audit)])
+        }
+        Some(Action::Allow(it)) => {
+            (&it.devices[..], &*it.owner, [("optional", it.optional), ("create-nodes", it.create_nodes)])
+        }
+        Some(Action::Deny(it)) => (&it.devices[..], &*it.owner, [("optional", it.optional), ("kill", it.kill)]),
+        Some(Action::Remove(it)) => (&[][..], &*it.owner, Default::default()),
+        None => Default::default(),
+    };
+    line.extend((!owner.is_empty()).then(|| format!(" --owner {owner:?}")));
+    line.extend(flags.iter().filter(|flag| flag.1).map(|flag| format!(" --{}", flag.0)));
+    line.extend(devices.iter().take(MOST_NAMED).map(|device| format!(" {device:?}")));
+    line + &rest(devices.len())
+}
+
+fn describe_policy(line: &mut String, policy: &v1::Policy) -> fmt::Result {
+    let word = |verdict| if verdict == v1::Verdict::Allow { "allow" } else { "deny" };
+    write!(line, " --default {}", word(policy.default()))?;
+    if !policy.preset.is_empty() {
+        write!(line, " --preset {:?}", policy.preset)?;
+    }
+    for rule in policy.rules.iter().take(MOST_NAMED) {
+        write!(line, " --{} {:?}", word(rule.verdict()), rule.device)?;
+    }
+    line.write_str(&rest(policy.rules.len()))
+}
+
+fn rest(count: usize) -> String {
+    if count > MOST_NAMED { format!(" and {} more", count - MOST_NAMED) } else { String::new() }
+}

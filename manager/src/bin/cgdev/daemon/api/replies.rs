@@ -1,0 +1,201 @@
+//! What the library says of policies, filters and denials, as messages.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use cgdev::{
+    Adoption, Answer, CgroupPath, Check, Decision, Denial, Disposition, Filter, Holder, Holders, Opener, OtherFilter,
+    Outcome, OwnedRule, Reason, Report, State, Status, StoredPolicy,
+};
+use cgdev_proto::v1::reason::Layer;
+use cgdev_proto::v1::{self, get_state_response, recover_response, state};
+use cgdev_state::RuleSet;
+
+use crate::daemon::word;
+
+/// A path as it is, unescaped, so that a client can give it back.
+pub(super) fn path(cgroup: &CgroupPath) -> String {
+    cgroup.as_path().to_string_lossy().into_owned()
+}
+
+pub(super) fn each<'a, T: 'a, M>(items: impl IntoIterator<Item = &'a T>, encode: fn(&'a T) -> M) -> Vec<M> {
+    items.into_iter().map(encode).collect()
+}
+
+pub(super) fn texts(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+    items.into_iter().map(|item| item.to_string()).collect()
+}
+
+pub(in crate::daemon) fn unix_nanoseconds(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// The rules that came and went cost more than a change does, so only a dry run has them.
+pub(super) fn outcome(outcome: &Outcome, dry_run: bool) -> v1::Outcome {
+    let difference = dry_run.then(|| outcome.difference());
+    v1::Outcome {
+        cgroup: path(&outcome.cgroup),
+        cgroup_id: outcome.cgroup_id,
+        changed: outcome.changed,
+        managed: outcome.managed,
+        unrestricted: outcome.unrestricted,
+        warnings: texts(&outcome.warnings),
+        killed: each(&outcome.killed, holder),
+        added: each(difference.iter().flat_map(|difference| &difference.added), owned_rule),
+        removed: each(difference.iter().flat_map(|difference| &difference.removed), owned_rule),
+    }
+}
+
+pub(super) fn state(state: State) -> v1::State {
+    let status = match state.status {
+        Status::Unmanaged => state::Status::Unmanaged,
+        Status::Enforced => state::Status::Enforced,
+        Status::Pending => state::Status::Pending,
+        Status::Drifted => state::Status::Drifted,
+        Status::Gone => state::Status::Gone,
+        _ => state::Status::Unspecified,
+    };
+    let bare = v1::State {
+        cgroup: path(&state.cgroup),
+        cgroup_id: state.cgroup_id,
+        status: status.into(),
+        ..Default::default()
+    };
+    let Some(StoredPolicy { default, base, fence, edits, persist, audit, adopted, claims, created_nodes, .. }) =
+        state.policy
+    else {
+        return bare;
+    };
+    let mut rules = RuleSet::default();
+    (rules.default, rules.base, rules.fence, rules.edits, rules.audit) = (default, base, fence, edits, audit);
+    v1::State {
+        rules: Some((&rules).into()),
+        persist,
+        adopted,
+        claims: each(&claims, super::accelerators::claim),
+        created_nodes,
+        ..bare
+    }
+}
+
+pub(super) fn other_filter(other: &OtherFilter) -> get_state_response::OtherFilter {
+    let rules = other.default.map(|default| v1::RuleSet {
+        default: v1::Verdict::from(default).into(),
+        base: each(&other.rules, Into::into),
+        audit: other.audit,
+        ..Default::default()
+    });
+    get_state_response::OtherFilter {
+        filter: Some(filter(&other.filter)),
+        rules,
+        unreadable: other.unreadable.clone().unwrap_or_default(),
+    }
+}
+
+fn owned_rule(OwnedRule { owner, rule, .. }: &OwnedRule) -> v1::OwnedRule {
+    v1::OwnedRule { owner: owner.as_ref().map(ToString::to_string).unwrap_or_default(), rule: Some(rule.into()) }
+}
+
+pub(super) fn adoption(adoption: &Adoption) -> v1::AdoptResponse {
+    v1::AdoptResponse {
+        cgroup: path(&adoption.cgroup),
+        filters: each(&adoption.filters, filter),
+        unit: adoption.unit.clone().unwrap_or_default(),
+        widened: each(&adoption.widened, owned_rule),
+        narrowed: each(&adoption.narrowed, Into::into),
+    }
+}
+
+pub(super) fn report(report: &Report) -> v1::RecoverResponse {
+    use recover_response::finding::Disposition as Wire;
+    let findings = report.findings.iter().map(|finding| recover_response::Finding {
+        cgroup: finding.cgroup.as_ref().map(path).unwrap_or_default(),
+        problem: word(finding.problem),
+        disposition: i32::from(match finding.disposition {
+            Disposition::Mended => Wire::Mended,
+            Disposition::Open => Wire::Open,
+            Disposition::Failed => Wire::Failed,
+            _ => Wire::Unspecified,
+        }),
+        message: finding.message.clone(),
+    });
+    v1::RecoverResponse { clean: report.is_clean(), cgroups: report.cgroups as u64, findings: findings.collect() }
+}
+
+fn answer(answer: Answer) -> i32 {
+    i32::from(match answer {
+        Answer::Allowed => v1::Answer::Allowed,
+        Answer::Denied => v1::Answer::Denied,
+        _ => v1::Answer::Unknown,
+    })
+}
+
+pub(super) fn check(check: &Check) -> v1::CheckResponse {
+    let (decisions, warnings) = (each(&check.decisions, decision), texts(&check.warnings));
+    v1::CheckResponse { cgroup: path(&check.cgroup), answer: answer(check.answer), decisions, warnings }
+}
+
+pub(super) fn decision(decision: &Decision) -> v1::Decision {
+    v1::Decision {
+        node: decision.node.to_string(),
+        access: decision.access.to_string(),
+        answer: answer(decision.answer),
+        filter: Some(filter(&decision.filter)),
+        reason: decision.reason.as_ref().map(reason),
+        unreadable: decision.unreadable.clone().unwrap_or_default(),
+        audited: decision.audited,
+    }
+}
+
+fn filter(filter: &Filter) -> v1::Filter {
+    let cgroup = filter.cgroup.as_ref().map(path).unwrap_or_default();
+    v1::Filter { program_id: filter.program, name: filter.name.clone(), tool: word(filter.tool), cgroup }
+}
+
+fn reason(reason: &Reason) -> v1::Reason {
+    let (layer, rule, position, owner) = match reason {
+        Reason::Default { .. } => (Layer::Default, None, 0, String::new()),
+        Reason::Base { position, rule } => (Layer::Base, Some(rule.into()), *position as u64, String::new()),
+        Reason::Fence => (Layer::Fence, None, 0, String::new()),
+        Reason::Edit { owner, rule } => (Layer::Edit, Some(rule.into()), 0, owner.to_string()),
+        _ => Default::default(),
+    };
+    let verdict = v1::Verdict::from(reason.verdict()).into();
+    v1::Reason { layer: layer.into(), verdict, rule, position, owner, text: reason.to_string() }
+}
+
+pub(super) fn holders(found: &Holders) -> v1::ListHoldersResponse {
+    v1::ListHoldersResponse { holders: each(&found.holders, holder), uninspected: found.uninspected.clone() }
+}
+
+pub(super) fn holder(holder: &Holder) -> v1::Holder {
+    v1::Holder {
+        pid: holder.pid,
+        comm: holder.comm.clone(),
+        cgroup: holder.cgroup.as_ref().map(path).unwrap_or_default(),
+        node: holder.node.to_string(),
+        access: holder.access.to_string(),
+        open: holder.open,
+        mapped: holder.mapped,
+    }
+}
+
+pub(super) fn opener(opener: Opener) -> v1::Opener {
+    let (cgroup, access) = (path(&opener.cgroup), opener.access.to_string());
+    v1::Opener { cgroup, access, answer: answer(opener.answer), filtered: opener.filtered }
+}
+
+pub(in crate::daemon) fn denial(denial: &Denial) -> v1::Denial {
+    v1::Denial {
+        unix_nanoseconds: unix_nanoseconds(denial.time),
+        cgroup: denial.cgroup.as_ref().map(path).unwrap_or_default(),
+        cgroup_id: denial.cgroup_id,
+        pid: denial.pid,
+        comm: denial.comm.clone(),
+        node: denial.node.to_string(),
+        name: denial.name.clone().unwrap_or_default(),
+        access: denial.access.to_string(),
+        audited: denial.audited,
+        filter: denial.filter.as_ref().map(filter),
+        reason: denial.reason.as_ref().map(reason),
+    }
+}

@@ -1,0 +1,111 @@
+//! Requests in the library's terms.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+use cgdev::{Change, ClaimRequest, Device, Policy, Result, Target, Verdict};
+use cgdev_proto::v1::change::Action;
+use cgdev_proto::v1::{self};
+
+use super::calls::Lane;
+use crate::error::invalid;
+
+pub(super) fn change(change: &v1::Change) -> Result<Change> {
+    let target = Target::parse(&change.target)?;
+    let (change, owner) = match &change.action {
+        Some(Action::Set(set)) => {
+            let given = set.policy.as_ref().ok_or_else(|| invalid("`set` has no policy"))?;
+            let mut policy = policy(given)?;
+            (policy.persist, policy.audit) = (set.persist, set.audit);
+            (Change::set(target, policy), "")
+        }
+        Some(Action::Allow(allow)) => {
+            let change = Change::allow(target, devices(&allow.devices, allow.optional)?);
+            (if allow.create_nodes { change.create_nodes() } else { change }, &*allow.owner)
+        }
+        Some(Action::Deny(deny)) => {
+            let change = Change::deny(target, devices(&deny.devices, deny.optional)?);
+            let change = if deny.find_holders { change.find_holders() } else { change };
+            let change = deny
+                .wait_milliseconds
+                .map(|ms| Duration::from_millis(ms.into()))
+                .into_iter()
+                .fold(change, Change::wait);
+            (if deny.kill { change.kill() } else { change }, &*deny.owner)
+        }
+        Some(Action::Remove(remove)) => (Change::remove(target), &*remove.owner),
+        None => return Err(invalid("a change needs one of set, allow, deny and remove")),
+    };
+    Ok(unless_empty(owner)?.into_iter().fold(change, Change::owner))
+}
+
+/// What the changes may have to wait for. It is told without parsing them, which may take long.
+pub(super) fn lane(changes: &[v1::Change]) -> Lane {
+    let actions = || changes.iter().filter_map(|change| change.action.as_ref());
+    let names_accelerator = |action: &Action| match action {
+        Action::Set(set) => set.policy.iter().flat_map(|policy| &policy.rules).any(|rule| is_accelerator(&rule.device)),
+        Action::Allow(allow) => allow.devices.iter().any(|device| is_accelerator(device)),
+        Action::Deny(deny) => deny.devices.iter().any(|device| is_accelerator(device)),
+        Action::Remove(_) => false,
+    };
+    let finds_holders = |action: &Action| matches!(action, Action::Deny(deny) if deny.find_holders || deny.kill || deny.wait_milliseconds.is_some());
+    match () {
+        () if actions().any(finds_holders) => Lane::Processes,
+        () if actions().any(names_accelerator) => Lane::Drivers,
+        () => Lane::Store,
+    }
+}
+
+/// The lane of a question about a device.
+pub(super) fn lane_of(device: &str, otherwise: Lane) -> Lane {
+    if is_accelerator(device) { Lane::Drivers } else { otherwise }
+}
+
+fn is_accelerator(device: &str) -> bool {
+    device.contains('=')
+}
+
+pub(super) fn policy(given: &v1::Policy) -> Result<Policy> {
+    let start = Policy::new(verdict(given.default)?.unwrap_or(Verdict::Deny));
+    let start = unless_empty(&given.preset)?.into_iter().fold(start, Policy::preset);
+    given.rules.iter().try_fold(start, |policy, rule| {
+        let verdict = verdict(rule.verdict)?.ok_or_else(|| invalid("a rule has no verdict"))?;
+        Ok(policy.rule(verdict, rule.device.parse::<Device>()?.optional(rule.optional)))
+    })
+}
+
+fn verdict(number: i32) -> Result<Option<Verdict>> {
+    match v1::Verdict::try_from(number) {
+        Ok(v1::Verdict::Unspecified) => Ok(None),
+        Ok(v1::Verdict::Allow) => Ok(Some(Verdict::Allow)),
+        Ok(v1::Verdict::Deny) => Ok(Some(Verdict::Deny)),
+        Err(_) => Err(invalid(format_args!("{number} is not a verdict"))),
+    }
+}
+
+fn devices(texts: &[String], optional: bool) -> Result<Vec<Device>> {
+    if texts.is_empty() {
+        return Err(invalid("an allow or a deny needs a device"));
+    }
+    Ok(all::<Device>(texts)?.into_iter().map(|device| device.optional(optional)).collect())
+}
+
+pub(super) fn claim(given: &v1::CreateClaimRequest) -> Result<ClaimRequest> {
+    let request = ClaimRequest::new(Target::parse(&given.target)?, all(&given.requests)?);
+    let request = unless_empty(&given.id)?.into_iter().fold(request, ClaimRequest::id);
+    let request = unless_empty(&given.claimant)?.into_iter().fold(request, ClaimRequest::claimant);
+    Ok(if given.create_nodes { request.create_nodes() } else { request })
+}
+
+pub(super) fn one<T: FromStr<Err: Display>>(text: &str) -> Result<T> {
+    text.parse().map_err(invalid)
+}
+
+pub(super) fn all<T: FromStr<Err: Display>>(texts: &[String]) -> Result<Vec<T>> {
+    texts.iter().map(|text| one(text)).collect()
+}
+
+pub(super) fn unless_empty<T: FromStr<Err: Display>>(text: &str) -> Result<Option<T>> {
+    (!text.is_empty()).then(|| one(text)).transpose()
+}

@@ -1,0 +1,219 @@
+//! Each call of the API, as a call of the manager.
+
+use std::sync::Arc;
+
+use cgdev::{Condition, Disposition, Error, Owner, Result, Target};
+use cgdev_proto::v1::release_claims_request::Which;
+use cgdev_proto::v1::{self, manager_server};
+use tonic::codegen::BoxStream;
+use tonic::{Code, Request, Response, Status};
+
+use super::accelerators::{self, accelerator, claim, condition, grant, inventory};
+use super::calls::Lane;
+use super::record::Record;
+use super::replies::{self, each};
+use super::requests::{self, all, lane_of, one, unless_empty};
+use super::status::{Replies, refusal};
+use crate::daemon::Daemon;
+
+/// The most changes in a batch.
+const LARGEST_BATCH: usize = 20_000;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub(super) struct Service(pub(super) Arc<Daemon>);
+
+#[tonic::async_trait]
+impl manager_server::Manager for Service {
+    async fn apply(&self, request: Request<v1::ApplyRequest>) -> Reply<v1::ApplyResponse> {
+        match request.get_ref().changes.len() {
+            0 => return Err(refusal(Code::InvalidArgument, "the request has no change")),
+            1..=LARGEST_BATCH => {}
+            _ => {
+                return Err(refusal(
+                    Code::ResourceExhausted,
+                    format_args!("a batch has at most {LARGEST_BATCH} changes"),
+                ));
+            }
+        }
+        let (record, v1::ApplyRequest { changes, dry_run }) = (Record::of_batch(&request), request.into_inner());
+        let call = self.0.change(requests::lane(&changes), dry_run, record, move |manager| {
+            let outcomes = manager.batch(changes.iter().map(requests::change).collect::<Result<Vec<_>>>()?)?;
+            let mut reply =
+                v1::ApplyResponse { outcomes: outcomes.iter().map(|it| replies::outcome(it, dry_run)).collect() };
+            // Clients refuse a larger reply with a status that says that nothing has changed.
+            if !dry_run && prost::Message::encoded_len(&reply) > super::LARGEST_REQUEST {
+                reply.outcomes.iter_mut().for_each(|it| (it.cgroup, it.warnings, it.killed) = Default::default());
+            }
+            Ok(reply)
+        });
+        call.await.map(Response::new)
+    }
+
+    async fn adopt(&self, request: Request<v1::AdoptRequest>) -> Reply<v1::AdoptResponse> {
+        let record = Record::of("adopt", &request, format_args!("{:?}", request.get_ref().target));
+        let v1::AdoptRequest { target, word, dry_run } = request.into_inner();
+        let call = self.0.change(Lane::Processes, dry_run, record, move |manager| {
+            let word = word.as_ref().map(requests::policy).transpose()?;
+            Ok(replies::adoption(&manager.adopt(Target::parse(target)?, word.as_ref())?))
+        });
+        call.await.map(Response::new)
+    }
+
+    async fn recover(&self, request: Request<v1::RecoverRequest>) -> Reply<v1::RecoverResponse> {
+        let (record, dry_run) = (Record::of("recover", &request, format_args!("all")), request.get_ref().dry_run);
+        let call = self.0.change(Lane::Drivers, dry_run, record, move |manager| {
+            let report = manager.recover()?;
+            if dry_run || report.is_complete() {
+                return Ok(replies::report(&report));
+            }
+            let left = report.findings.iter().filter(|finding| finding.disposition != Disposition::Mended);
+            Err(Error::Incomplete(format!("recovery is incomplete: {}", replies::texts(left.take(8)).join("; "))))
+        });
+        call.await.map(Response::new)
+    }
+
+    async fn get_state(&self, request: Request<v1::GetStateRequest>) -> Reply<v1::GetStateResponse> {
+        let call = self.0.ask(Lane::Store, move |manager| {
+            let target = Target::parse(&request.get_ref().target)?;
+            let state = manager.state(&target)?;
+            let others = state.cgroup_id.map(|_| manager.other_filters(&target)).transpose()?.unwrap_or_default();
+            Ok(v1::GetStateResponse {
+                state: Some(replies::state(state)),
+                other_filters: each(&others, replies::other_filter),
+            })
+        });
+        call.await.map(Response::new)
+    }
+
+    type ListStatesStream = BoxStream<v1::State>;
+
+    async fn list_states(&self, _: Request<v1::ListStatesRequest>) -> Reply<Self::ListStatesStream> {
+        Ok(stream(self.0.ask(Lane::Store, |manager| manager.list()).await?, replies::state))
+    }
+
+    async fn check(&self, request: Request<v1::CheckRequest>) -> Reply<v1::CheckResponse> {
+        let v1::CheckRequest { target, device } = request.into_inner();
+        let call = self.0.ask(lane_of(&device, Lane::Store), move |manager| {
+            Ok(replies::check(&manager.check(Target::parse(target)?, &one(&device)?)?))
+        });
+        call.await.map(Response::new)
+    }
+
+    async fn list_holders(&self, request: Request<v1::ListHoldersRequest>) -> Reply<v1::ListHoldersResponse> {
+        let device = request.into_inner().device;
+        let call = self.0.ask(lane_of(&device, Lane::Processes), move |manager| manager.holders(&one(&device)?));
+        Ok(Response::new(replies::holders(&call.await?)))
+    }
+
+    type WhoCanStream = BoxStream<v1::Opener>;
+
+    async fn who_can(&self, request: Request<v1::WhoCanRequest>) -> Reply<Self::WhoCanStream> {
+        let device = request.into_inner().device;
+        let call = self.0.ask(lane_of(&device, Lane::Store), move |manager| manager.who_can(&one(&device)?));
+        Ok(stream(call.await?, replies::opener))
+    }
+
+    async fn list_devices(&self, _: Request<v1::ListDevicesRequest>) -> Reply<v1::ListDevicesResponse> {
+        let found = self.0.ask(Lane::Drivers, |manager| manager.devices()).await?;
+        Ok(Response::new(v1::ListDevicesResponse {
+            devices: each(&found.devices, accelerator),
+            inventory: Some(inventory(&found)),
+        }))
+    }
+
+    async fn get_stats(&self, request: Request<v1::GetStatsRequest>) -> Reply<v1::GetStatsResponse> {
+        let stats = self.0.ask(Lane::Drivers, move |manager| manager.stats(&all(&request.get_ref().names)?)).await?;
+        Ok(Response::new(v1::GetStatsResponse { devices: each(&stats, accelerators::stats) }))
+    }
+
+    async fn check_health(&self, request: Request<v1::CheckHealthRequest>) -> Reply<v1::Conditions> {
+        self.0.ask(Lane::Drivers, move |manager| manager.health(&all(&request.get_ref().names)?)).await.map(conditions)
+    }
+
+    async fn quarantine(&self, request: Request<v1::QuarantineRequest>) -> Reply<v1::Conditions> {
+        let v1::QuarantineRequest { name, reason, dry_run } = request.get_ref().clone();
+        let record = Record::of("quarantine", &request, format_args!("{name:?} for {reason:?}"));
+        let call =
+            self.0.change(Lane::Drivers, dry_run, record, move |manager| manager.quarantine(&one(&name)?, &reason));
+        call.await.map(conditions)
+    }
+
+    async fn lift_quarantine(&self, request: Request<v1::LiftQuarantineRequest>) -> Reply<v1::Conditions> {
+        let v1::LiftQuarantineRequest { name, dry_run } = request.get_ref().clone();
+        let record = Record::of("lift", &request, format_args!("the quarantine of {name:?}"));
+        let call = self.0.change(Lane::Drivers, dry_run, record, move |manager| manager.lift_quarantine(&one(&name)?));
+        call.await.map(conditions)
+    }
+
+    async fn create_claim(&self, request: Request<v1::CreateClaimRequest>) -> Reply<v1::Grant> {
+        let v1::CreateClaimRequest { target, requests, id, claimant, .. } = request.get_ref();
+        let record =
+            Record::of("claim", &request, format_args!("{target:?} --id {id:?} --owner {claimant:?} {requests:?}"));
+        let (request, note) = (request.into_inner(), record.noting_claims());
+        let call = self.0.change(Lane::Drivers, request.dry_run, record, move |manager| {
+            manager.claim(requests::claim(&request)?).inspect(|grant| note(std::slice::from_ref(&grant.claim)))
+        });
+        Ok(Response::new(grant(&call.await?)))
+    }
+
+    async fn release_claims(&self, request: Request<v1::ReleaseClaimsRequest>) -> Reply<v1::Claims> {
+        let v1::ReleaseClaimsRequest { which, dry_run } = request.get_ref().clone();
+        let which = which.ok_or_else(|| refusal(Code::InvalidArgument, "a release needs one of id and all_but"))?;
+        let record = match &which {
+            Which::Id(id) => Record::of("release", &request, format_args!("{id:?}")),
+            Which::AllBut(it) => {
+                Record::of("release", &request, format_args!("--owner {:?} --keep {:?}", it.claimant, it.live))
+            }
+        };
+        let note = record.noting_claims();
+        let call = self.0.change(Lane::Store, dry_run, record, move |manager| {
+            let ended = match which {
+                Which::Id(id) => vec![manager.release(&id)?],
+                Which::AllBut(it) => {
+                    manager.release_all(&one(&it.claimant)?, &it.live.iter().map(|id| id.trim()).collect::<Vec<_>>())?
+                }
+            };
+            note(&ended);
+            Ok(ended)
+        });
+        Ok(Response::new(v1::Claims { claims: each(&call.await?, claim) }))
+    }
+
+    async fn list_claims(&self, request: Request<v1::ListClaimsRequest>) -> Reply<v1::Claims> {
+        let call = self.0.ask(Lane::Store, move |manager| {
+            let (wanted, claims) = (unless_empty::<Owner>(&request.get_ref().claimant)?, manager.claims()?);
+            Ok(each(
+                claims.iter().filter(|claim| wanted.as_ref().is_none_or(|wanted| *wanted == claim.claimant)),
+                claim,
+            ))
+        });
+        Ok(Response::new(v1::Claims { claims: call.await? }))
+    }
+
+    type WatchDenialsStream = Replies<v1::Denials>;
+
+    async fn watch_denials(&self, request: Request<v1::WatchDenialsRequest>) -> Reply<Self::WatchDenialsStream> {
+        let v1::WatchDenialsRequest { target, progress } = request.into_inner();
+        let below = self.0.ask(Lane::Store, move |manager| {
+            let below = unless_empty::<Target>(&target)?.map(|target| manager.locate(target)).transpose()?;
+            Ok(below.as_ref().map(replies::path))
+        });
+        self.0.watch_denials(below.await?, progress).map(Response::new)
+    }
+
+    type WatchInventoryStream = Replies<v1::Inventory>;
+
+    async fn watch_inventory(&self, _: Request<v1::WatchInventoryRequest>) -> Reply<Self::WatchInventoryStream> {
+        Ok(Response::new(self.0.watch_inventory()))
+    }
+}
+
+fn conditions(conditions: Vec<Condition>) -> Response<v1::Conditions> {
+    Response::new(v1::Conditions { conditions: each(&conditions, condition) })
+}
+
+/// A list that may be too long for one message.
+fn stream<T: Send + 'static, M: Send + 'static>(items: Vec<T>, encode: fn(T) -> M) -> Response<BoxStream<M>> {
+    Response::new(Box::pin(tokio_stream::iter(items.into_iter().map(encode).map(Ok))))
+}

@@ -1,0 +1,149 @@
+//! Denials through a running daemon, for `cgdev watch`.
+
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use cgdev::{Access, CgroupPath, Denial, Designation, Device, Error, Filter, Reason, Result, Tool, Verdict};
+use cgdev_proto::v1::manager_client::ManagerClient;
+use cgdev_proto::v1::reason::Layer;
+use cgdev_proto::v1::{self};
+use cgdev_state::Text;
+use hyper_util::rt::TokioIo;
+use tokio::net::UnixStream;
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
+use tonic::Streaming;
+use tonic::transport::Endpoint;
+
+use super::api::unix_nanoseconds;
+use crate::error::cannot;
+
+/// How long the daemon gets to answer, and at the end to send what it has left.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The denials that a watcher did not get.
+#[derive(Default)]
+pub(crate) struct Missed {
+    pub(crate) lost: u64,
+    pub(crate) dropped: u64,
+    pub(crate) unplaced: u64,
+}
+
+pub(crate) struct Subscription {
+    stream: Streaming<v1::Denials>,
+    runtime: Runtime,
+    /// The store whose denials these are.
+    pub(crate) state_dir: PathBuf,
+}
+
+impl Subscription {
+    /// Gives `None` if no daemon listens.
+    pub(crate) fn open(socket: &Path, below: Option<&CgroupPath>) -> Result<Option<Self>> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(cannot("start a runtime"))?;
+        let (path, target) = (socket.to_owned(), below.map(|it| it.as_path().to_string_lossy().into_owned()));
+        let connector = tower::service_fn(move |_| {
+            let path = path.clone();
+            async { UnixStream::connect(path).await.map(TokioIo::new) }
+        });
+        let subscribe = async {
+            let Ok(channel) = Endpoint::from_static("http://localhost").connect_with_connector(connector).await else {
+                return Ok(None);
+            };
+            let request = v1::WatchDenialsRequest { target: target.unwrap_or_default(), progress: true };
+            let mut stream = ManagerClient::new(channel).watch_denials(request).await.map_err(broken)?.into_inner();
+            Ok(Some((next(&mut stream).await?.state_dir.into(), stream)))
+        };
+        let opened =
+            runtime.block_on(async { timeout(PATIENCE, subscribe).await }).unwrap_or_else(|_| Err(silent()))?;
+        Ok(opened.map(|(state_dir, stream)| Self { stream, runtime, state_dir }))
+    }
+
+    /// Shows what happens until an interrupt comes, `period` has passed, or `show` gives false.
+    ///
+    /// `begun` is called once an interrupt is safe.
+    pub(crate) fn follow(
+        mut self,
+        period: Option<Duration>,
+        begun: impl FnOnce(),
+        mut show: impl FnMut(&[Denial], Missed) -> bool,
+    ) -> Result<()> {
+        self.runtime.block_on(async {
+            let (mut stop, mut end) = (pin!(stop(period)?), None);
+            begun();
+            loop {
+                let message = tokio::select! {
+                    biased;
+                    () = &mut stop, if end.is_none() => None,
+                    message = next(&mut self.stream) => Some(message?),
+                    () = sleep(PATIENCE), if end.is_some() => return Err(silent()),
+                };
+                // What happened before the stop may still be on its way.
+                let Some(message) = message else {
+                    end = Some(unix_nanoseconds(SystemTime::now()));
+                    continue;
+                };
+                let v1::Denials { denials, lost, dropped, unplaced, complete_until, .. } = message;
+                let denials: Option<Vec<_>> = denials.into_iter().map(denial).collect();
+                let denials =
+                    denials.ok_or_else(|| Error::Incomplete("the daemon sent a denial that makes no sense".into()))?;
+                if !show(&denials, Missed { lost, dropped, unplaced }) || end.is_some_and(|end| complete_until >= end) {
+                    return Ok(());
+                }
+            }
+        })
+    }
+}
+
+fn stop(period: Option<Duration>) -> Result<impl Future<Output = ()>> {
+    let (interrupt, mut hangup) =
+        (super::interruption()?, signal(SignalKind::hangup()).map_err(cannot("listen for signals"))?);
+    Ok(async move {
+        tokio::select! { () = interrupt => (), _ = hangup.recv() => (), () = sleep(period.unwrap_or(Duration::MAX)) => () }
+    })
+}
+
+async fn next(stream: &mut Streaming<v1::Denials>) -> Result<v1::Denials> {
+    stream.message().await.and_then(|it| it.ok_or_else(|| tonic::Status::unavailable("it hung up"))).map_err(broken)
+}
+
+fn broken(status: tonic::Status) -> Error {
+    cannot("watch through the daemon")(std::io::Error::other(Text(status.message()).to_string()))
+}
+
+fn silent() -> Error {
+    broken(tonic::Status::unavailable("it does not answer"))
+}
+
+fn denial(message: v1::Denial) -> Option<Denial> {
+    let given = |text: String| Some(text).filter(|text| !text.is_empty());
+    let Designation::Numbers(selector) = *message.node.parse::<Device>().ok()?.designation() else {
+        return None;
+    };
+    let access = given(message.access).map_or(Some(Access::empty()), |access| access.parse().ok())?;
+    let time = UNIX_EPOCH + Duration::from_nanos(message.unix_nanoseconds);
+    let mut denial = Denial::new(time, message.cgroup_id, selector.node()?, access);
+    denial.cgroup = given(message.cgroup).map(CgroupPath::new);
+    (denial.pid, denial.comm, denial.audited) = (message.pid, message.comm, message.audited);
+    denial.name = given(message.name);
+    denial.filter = message.filter.map(|message| {
+        let mut filter = Filter::new(message.program_id, message.name, Tool::Cgdev);
+        filter.cgroup = given(message.cgroup).map(CgroupPath::new);
+        filter
+    });
+    denial.reason = message.reason.and_then(reason);
+    Some(denial)
+}
+
+fn reason(message: v1::Reason) -> Option<Reason> {
+    let rule = || message.rule.clone()?.try_into().ok();
+    Some(match message.layer() {
+        Layer::Default => Reason::Default { verdict: Verdict::try_from(message.verdict()).ok()? },
+        Layer::Base => Reason::Base { position: message.position.try_into().ok()?, rule: rule()? },
+        Layer::Fence => Reason::Fence,
+        Layer::Edit => Reason::Edit { owner: message.owner.parse().ok()?, rule: rule()? },
+        Layer::Unspecified => return None,
+    })
+}

@@ -1,0 +1,113 @@
+//! The one reader of the kernel's denials.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use cgdev::{DenialCounts, Error, Result, Watch};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use tokio::sync::oneshot;
+
+use super::{Daemon, chore, log};
+use crate::error::cannot;
+
+/// How often watchers hear of progress and of dropped events.
+const TICK: Duration = Duration::from_millis(200);
+/// The kernel drops events only within a second of one that it reported, so its counts are read only for this long.
+const AFTERMATH: Duration = Duration::from_secs(2);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+
+/// `tried` hears of the first attempt to install the reporter.
+pub(super) fn start(daemon: &Arc<Daemon>, tried: oneshot::Sender<()>) -> Result<()> {
+    chore::spawn(daemon, "denials", move |daemon| {
+        let (mut tried, mut retry, mut logged) = (Some(tried), FIRST_RETRY, None);
+        loop {
+            let ended = Reading::start(daemon).and_then(|reading| {
+                daemon.watchers.set_deaf(None);
+                if tried.is_none() {
+                    tracing::info!("reading denials again");
+                }
+                (tried, retry, logged) = (None, FIRST_RETRY, None);
+                reading.run()
+            });
+            let why = match &ended {
+                Ok(()) => "the reporter's pins were lost, so it is being installed again".to_owned(),
+                Err(error) => format!("denials are not being read: {}", log::explained(error)),
+            };
+            if logged.replace(why.clone()).as_ref() != Some(&why) {
+                tracing::warn!("{why}");
+            }
+            daemon.watchers.set_deaf(Some(why));
+            tried = None;
+            std::thread::sleep(retry);
+            // Another watcher may end at any moment, and trying for its lock is cheap.
+            retry = if matches!(ended, Err(Error::Locked(_))) { FIRST_RETRY * 2 } else { LONGEST_RETRY.min(retry * 2) };
+        }
+    })
+}
+
+struct Reading<'a> {
+    daemon: &'a Daemon,
+    watch: Watch,
+    counts: DenialCounts,
+}
+
+impl<'a> Reading<'a> {
+    fn start(daemon: &'a Daemon) -> Result<Self> {
+        let watch = daemon.manager.watch()?;
+        Ok(Self { daemon, counts: watch.counts()?, watch })
+    }
+
+    /// Reads until the reporter has to be installed again.
+    fn run(mut self) -> Result<()> {
+        let (mut last_event, mut last_tick) = (Instant::now(), Instant::now());
+        loop {
+            let (now, denials) = (SystemTime::now(), self.watch.read());
+            if let Some(last) = denials.last() {
+                last_event = Instant::now();
+                self.daemon.metrics.count_denials(&denials, self.daemon.watchers.publish(&denials));
+                if last_tick.elapsed() >= TICK {
+                    self.publish_dropped()?;
+                    self.daemon.watchers.publish_progress(last.time);
+                    last_tick = Instant::now();
+                }
+                continue;
+            }
+            if last_tick.elapsed() >= TICK {
+                if self.daemon.reconciler.take_pins_doubted() && self.watch.is_deaf() {
+                    return Ok(());
+                }
+                if last_event.elapsed() < AFTERMATH {
+                    self.publish_dropped()?;
+                }
+                self.daemon.watchers.publish_progress(now);
+                last_tick = Instant::now();
+            }
+            let left = PollTimeout::try_from(TICK.saturating_sub(last_tick.elapsed()) + Duration::from_millis(1));
+            match poll(&mut [PollFd::new(self.watch.as_fd(), PollFlags::POLLIN)], left.unwrap_or(PollTimeout::ZERO)) {
+                Ok(_) | Err(nix::Error::EINTR) => {}
+                Err(errno) => return Err(cannot("wait for denials")(errno)),
+            }
+        }
+    }
+
+    fn publish_dropped(&mut self) -> Result<()> {
+        let counts = self.watch.counts()?;
+        let mut unplaced = counts.dropped.saturating_sub(self.counts.dropped);
+        self.daemon.metrics.count_dropped(unplaced);
+        for (id, &dropped) in &counts.dropped_by_cgroup {
+            // The kernel counts on while it is read, so the parts may come to more than the total did.
+            let new = dropped.saturating_sub(self.counts.dropped_by_cgroup.get(id).map_or(0, |&old| old)).min(unplaced);
+            if new > 0
+                && let Ok(Some(cgroup)) = self.daemon.manager.locate_id(*id)
+            {
+                self.daemon.watchers.publish_dropped(&cgroup.as_path().to_string_lossy(), new);
+                unplaced -= new;
+            }
+        }
+        self.daemon.watchers.publish_dropped("", unplaced);
+        self.counts = counts;
+        Ok(())
+    }
+}

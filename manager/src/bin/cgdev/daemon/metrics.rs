@@ -1,0 +1,176 @@
+//! What the daemon counts. No label comes from a tenant: each is a fixed word, or names one of the host's accelerators.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use cgdev::{Condition, Denial, DeviceStats, Disposition, Report, Supply};
+use cgdev_state::Text;
+use parking_lot::Mutex;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+use super::api::readings;
+use super::word;
+
+/// The readings that only grow.
+const COUNTERS: [&str; 4] = ["busy_seconds", "corrected_errors", "energy_joules", "uncorrected_errors"];
+
+type Labels = Vec<(&'static str, String)>;
+
+pub(super) struct Metrics {
+    registry: Registry,
+    changes: Family<Labels, Counter>,
+    latency: Family<Labels, Histogram, fn() -> Histogram>,
+    denied: Counter,
+    audited: Counter,
+    dropped: Counter,
+    lost: Counter,
+    findings: Family<Labels, Counter>,
+    drift: Gauge,
+    claims: Gauge,
+    pub(super) cgroups: Gauge,
+    pub(super) serving: Gauge,
+    last_run: Family<Labels, Gauge>,
+    accelerators: Arc<Accelerators>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+            let metric = M::default();
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        let mut registry = Registry::with_prefix("cgdev");
+        let all = &mut registry;
+        let latency = Family::new_with_constructor((|| Histogram::new(exponential_buckets(0.000_25, 2.0, 16))) as _);
+        all.register("change_duration_seconds", "How long changes through the API took", latency.clone());
+        let denials: Family<Labels, Counter> = add(all, "denials", "Refusals that the kernel reported");
+        let accelerators = Arc::<Accelerators>::default();
+        all.sub_registry_with_prefix("accelerator").register_collector(Box::new(Arc::clone(&accelerators)));
+        Self {
+            changes: add(all, "changes", "Changes through the API"),
+            latency,
+            denied: denials.get_or_create_owned(&labels([("verdict", &"denied")])),
+            audited: denials.get_or_create_owned(&labels([("verdict", &"audited")])),
+            dropped: add(all, "denials_dropped", "Refusals that the kernel only counted"),
+            lost: add(all, "denials_lost", "Denials that slow watchers lost"),
+            findings: add(all, "findings", "Differences that reconciling found"),
+            drift: add(all, "drift", "Differences that the last full recovery left"),
+            claims: add(all, "claims", "Claims"),
+            cgroups: add(all, "policies", "Managed cgroups and persistent policies"),
+            serving: add(all, "serving", "Whether the store takes changes"),
+            last_run: add(all, "last_run_timestamp_seconds", "When a background task last ended"),
+            accelerators,
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    pub(super) fn count_change(&self, call: &str, code: tonic::Code, took: Duration) {
+        self.changes.get_or_create(&labels([("call", &call), ("code", &format_args!("{code:?}"))])).inc();
+        self.latency.get_or_create(&labels([("call", &call)])).observe(took.as_secs_f64());
+    }
+
+    pub(super) fn count_denials(&self, denials: &[Denial], lost: u64) {
+        denials.iter().for_each(|denial| _ = if denial.audited { &self.audited } else { &self.denied }.inc());
+        self.lost.inc_by(lost);
+    }
+
+    pub(super) fn count_dropped(&self, count: u64) {
+        self.dropped.inc_by(count);
+    }
+
+    pub(super) fn count_findings(&self, report: &Report) {
+        for finding in &report.findings {
+            let kind = labels([("problem", &word(finding.problem)), ("disposition", &word(finding.disposition))]);
+            self.findings.get_or_create(&kind).inc();
+        }
+    }
+
+    pub(super) fn set_drift(&self, report: &Report) {
+        self.drift.set(report.findings.iter().filter(|it| it.disposition != Disposition::Mended).count() as i64);
+        self.note_run("recover");
+    }
+
+    pub(super) fn set_health(&self, conditions: Vec<Condition>, stats: Vec<DeviceStats>) {
+        *self.accelerators.polled.lock() = (conditions, stats);
+        self.note_run("health");
+    }
+
+    pub(super) fn set_inventory(&self, kinds: BTreeMap<String, Supply>, claims: usize) {
+        *self.accelerators.kinds.lock() = kinds;
+        self.claims.set(claims as i64);
+    }
+
+    fn note_run(&self, task: &str) {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        self.last_run.get_or_create(&labels([("task", &task)])).set(now.cast_signed());
+    }
+
+    /// All of them, as OpenMetrics text. It asks neither the store nor a device.
+    pub(super) fn encode(&self) -> Result<String, fmt::Error> {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry).map(|()| text)
+    }
+}
+
+fn labels<const N: usize>(pairs: [(&'static str, &dyn fmt::Display); N]) -> Labels {
+    pairs.into_iter().map(|(name, value)| (name, Text(value).to_string())).collect()
+}
+
+/// The latest polls. The series of a device that has gone go with it.
+#[derive(Debug, Default)]
+struct Accelerators {
+    kinds: Mutex<BTreeMap<String, Supply>>,
+    polled: Mutex<(Vec<Condition>, Vec<DeviceStats>)>,
+}
+
+impl Collector for Accelerators {
+    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        let (kinds, polled) = (self.kinds.lock(), self.polled.lock());
+        let supply = kinds.iter().flat_map(|(kind, supply)| {
+            let states = [("total", supply.total), ("free", supply.free), ("unhealthy", supply.unhealthy)];
+            states.map(|(state, count)| (labels([("kind", kind), ("state", &state)]), count as f64))
+        });
+        family(&mut out, "supply", "How many there are of each kind.", supply)?;
+        let health = polled.0.iter().map(|it| (labels([("name", &it.name), ("status", &it.health.status())]), 1.0));
+        family(&mut out, "health", "What each one's checks say.", health)?;
+        let quarantined = polled.0.iter().map(|it| (labels([("name", &it.name)]), it.quarantine.is_some().into()));
+        family(&mut out, "quarantined", "Whether it is quarantined.", quarantined)?;
+
+        let mut sensors = BTreeMap::<_, Vec<_>>::new();
+        for device in &polled.1 {
+            for (sensor, value) in readings(&device.stats) {
+                sensors.entry(sensor).or_default().push((labels([("name", &device.name)]), value));
+            }
+        }
+        sensors
+            .into_iter()
+            .try_for_each(|(sensor, series)| family(&mut out, &sensor, "As `cgdev stats` reads it.", series))
+    }
+}
+
+fn family(
+    out: &mut DescriptorEncoder<'_>,
+    name: &str,
+    help: &str,
+    series: impl IntoIterator<Item = (Labels, f64)>,
+) -> fmt::Result {
+    let grows = COUNTERS.contains(&name);
+    let mut family =
+        out.encode_descriptor(name, help, None, if grows { MetricType::Counter } else { MetricType::Gauge })?;
+    series.into_iter().try_for_each(|(labels, value)| match grows {
+        true => ConstCounter::new(value).encode(family.encode_family(&labels)?),
+        false => ConstGauge::new(value).encode(family.encode_family(&labels)?),
+    })
+}

@@ -1,5 +1,0 @@
-//! The `cgdev` command.
-
-fn main() -> std::process::ExitCode {
-    cgdev::cli::main()
-}
