@@ -129,7 +129,7 @@ impl InForce {
             "" => Tool::Runtime,
             _ => Tool::Other,
         };
-        Self { filter: Filter { program, name: read.name.clone(), tool, cgroup }, cgroup_id, read }
+        Self { filter: Filter { program_id: program, name: read.name.clone(), tool, cgroup }, cgroup_id, read }
     }
 }
 
@@ -173,7 +173,7 @@ impl fmt::Display for Tool {
 #[non_exhaustive]
 pub struct Filter {
     /// The program's id; 0 for one that a dry run would load.
-    pub program: u32,
+    pub program_id: u32,
     /// The program's name, which may be empty.
     pub name: String,
     /// Who probably attached it.
@@ -184,19 +184,19 @@ pub struct Filter {
 
 impl Filter {
     /// A filter whose place is not known yet, for a [`Denial::new`](crate::Denial::new).
-    pub fn new(program: u32, name: impl Into<String>, tool: Tool) -> Self {
-        Self { program, name: name.into(), tool, cgroup: None }
+    pub fn new(program_id: u32, name: impl Into<String>, tool: Tool) -> Self {
+        Self { program_id, name: name.into(), tool, cgroup: None }
     }
 }
 
 /// `program 14 (sd_devices, systemd) on /system.slice/x.scope`
 impl fmt::Display for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { program, name, tool, cgroup } = self;
+        let Self { program_id, name, tool, cgroup } = self;
         match tool {
             Tool::Cgdev => f.write_str("cgdev's filter")?,
-            _ if name.is_empty() => write!(f, "program {program} ({tool})")?,
-            _ => write!(f, "program {program} ({}, {tool})", Text(name))?,
+            _ if name.is_empty() => write!(f, "program {program_id} ({tool})")?,
+            _ => write!(f, "program {program_id} ({}, {tool})", Text(name))?,
         }
         match cgroup {
             Some(cgroup) => write!(f, " on {cgroup}"),

@@ -73,7 +73,7 @@ impl<'a> Allocation<'a> {
                 }
             }
         }
-        env.extend(self.accelerators.iter().flat_map(|device| device.env.clone()));
+        env.extend(self.accelerators.iter().flat_map(|device| device.environment.clone()));
 
         let mut resources: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for device in &self.accelerators {

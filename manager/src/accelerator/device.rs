@@ -83,7 +83,7 @@ pub struct Accelerator {
     /// Facts in the vendor's terms, such as `minor` or `iommu_group`.
     pub attributes: BTreeMap<String, String>,
     /// Variables that a workload gets with this device.
-    pub env: BTreeMap<String, String>,
+    pub environment: BTreeMap<String, String>,
     /// Where its description came from.
     pub source: Source,
     /// For a CDI or generic name: the drivers' devices that it reaches.
@@ -116,7 +116,7 @@ impl Accelerator {
             shared_nodes: Vec::new(),
             admin_nodes: Vec::new(),
             attributes: BTreeMap::new(),
-            env: BTreeMap::new(),
+            environment: BTreeMap::new(),
             source: Source::Driver,
             same_as: Vec::new(),
             sysfs: None,

@@ -15,8 +15,8 @@ pub trait Driver: Send + Sync {
     /// The vendor as CDI spells it, such as `nvidia.com`.
     fn vendor(&self) -> &str;
 
-    /// The type of device, such as `gpu`.
-    fn device_type(&self) -> &str;
+    /// The type of device, such as `gpu`. CDI calls this second half of a kind its class.
+    fn class(&self) -> &str;
 
     /// Lists the devices. A host without any is an empty success; being unable to look is an error.
     fn discover(&self, host: &Host) -> Result<Discovery, DriverError>;
@@ -47,7 +47,7 @@ pub trait Driver: Send + Sync {
 
     /// Every kind that discovery may return.
     fn kinds(&self) -> Vec<String> {
-        vec![format!("{}/{}", self.vendor(), self.device_type())]
+        vec![format!("{}/{}", self.vendor(), self.class())]
     }
 
     /// The names in `/proc/devices` of character majors that hold only accelerators and their control nodes.
@@ -94,6 +94,7 @@ impl From<Vec<Accelerator>> for Discovery {
 pub enum DriverError {
     /// The device or its driver lacks the feature.
     #[error("{} does not support {operation}", Text(.device))]
+    #[non_exhaustive]
     Unsupported {
         /// The device's name.
         device: String,
@@ -102,6 +103,7 @@ pub enum DriverError {
     },
     /// A file could not be read.
     #[error("cannot read {}: {error}", Text(.path.display()))]
+    #[non_exhaustive]
     Read {
         /// The file.
         path: PathBuf,
@@ -110,6 +112,7 @@ pub enum DriverError {
     },
     /// A file does not say what the driver needs.
     #[error("{}: {}", Text(.path.display()), Text(.problem))]
+    #[non_exhaustive]
     Malformed {
         /// The file.
         path: PathBuf,

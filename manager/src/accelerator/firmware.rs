@@ -51,6 +51,7 @@ pub enum FirmwareError {
     Busy(PathBuf),
     /// The image never reached the device.
     #[error("cannot send the firmware image through {}: {error}", Text(.path.display()))]
+    #[non_exhaustive]
     Send {
         /// The file that failed.
         path: PathBuf,
@@ -59,6 +60,7 @@ pub enum FirmwareError {
     },
     /// The device reported a failure.
     #[error("the device failed the update while {}: {}", Text(.stage), Text(.error))]
+    #[non_exhaustive]
     Device {
         /// The stage, such as `programming`.
         stage: String,
@@ -71,6 +73,7 @@ pub enum FirmwareError {
         Text(.reason),
         Text(.entry.display())
     )]
+    #[non_exhaustive]
     Unknown {
         /// The upload entry.
         entry: PathBuf,

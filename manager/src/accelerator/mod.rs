@@ -43,7 +43,7 @@ pub(crate) use holding::{Held, Holding};
 pub use host::Host;
 pub use inventory::{Gap, Inventory};
 pub use name::{Name, NameError};
-pub use oci::{OciDevice, OciDeviceRule, OciEdits, OciLinux, OciProcess, OciResources};
+pub use oci::OciEdits;
 pub use pci::PciAddress;
 pub use registry::Drivers;
 pub use request::Request;

@@ -9,63 +9,59 @@ use serde::Serialize;
 use super::DeviceNode;
 
 /// Lists to append to those of the same name in a container's `config.json`.
+///
+/// It serializes as `linux.devices`, `linux.resources.devices` and `process.env`, in the runtime spec's shapes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct OciEdits {
     /// Additions to `linux`.
-    pub linux: OciLinux,
+    linux: OciLinux,
     /// Additions to `process`.
-    pub process: OciProcess,
+    pub(super) process: OciProcess,
 }
 
 /// Additions to `linux`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct OciLinux {
+struct OciLinux {
     /// The nodes for the runtime to make.
-    pub devices: Vec<OciDevice>,
+    devices: Vec<OciDevice>,
     /// Additions to `linux.resources`.
-    pub resources: OciResources,
+    resources: OciResources,
 }
 
 /// Additions to `linux.resources`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct OciResources {
+struct OciResources {
     /// The rules for the runtime's own filter, which must allow the nodes too.
-    pub devices: Vec<OciDeviceRule>,
+    devices: Vec<OciDeviceRule>,
 }
 
 /// Additions to `process`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct OciProcess {
+pub(super) struct OciProcess {
     /// Variables, as `NAME=VALUE`.
-    pub env: Vec<String>,
+    pub(super) env: Vec<String>,
 }
 
 /// An entry of `linux.devices`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct OciDevice {
+struct OciDevice {
     /// The path in the container.
-    pub path: PathBuf,
+    path: PathBuf,
     /// The type and numbers.
     #[serde(flatten)]
-    pub node: Node,
+    node: Node,
 }
 
 /// An entry of `linux.resources.devices`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct OciDeviceRule {
+struct OciDeviceRule {
     /// Always true.
-    pub allow: bool,
+    allow: bool,
     /// The type and numbers.
     #[serde(flatten)]
-    pub node: Node,
+    node: Node,
     /// What is allowed.
-    pub access: Access,
+    access: Access,
 }
 
 impl OciEdits {

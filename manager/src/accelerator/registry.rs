@@ -35,8 +35,7 @@ impl Drivers {
     /// Adds a driver. It takes the place of any earlier one with the same vendor and type.
     #[must_use]
     pub fn with_driver(mut self, driver: impl Driver + 'static) -> Self {
-        let same =
-            |known: &Arc<dyn Driver>| known.vendor() == driver.vendor() && known.device_type() == driver.device_type();
+        let same = |known: &Arc<dyn Driver>| known.vendor() == driver.vendor() && known.class() == driver.class();
         match self.drivers.iter().position(same) {
             Some(position) => self.drivers[position] = Arc::new(driver),
             None => self.drivers.push(Arc::new(driver)),

@@ -138,7 +138,7 @@ impl Manager {
         let mut found = self.foreign_on(places)?;
         let fresh = found.iter().map(|it| it.filter.clone()).filter(|filter| !adoption.filters.contains(filter));
         adoption.filters.extend(fresh.collect::<Vec<_>>());
-        found.retain(|it| !programs.contains(&it.filter.program));
+        found.retain(|it| !programs.contains(&it.filter.program_id));
         if found.is_empty() {
             return Ok(entry.adoption.is_some_and(|adopted| adopted.unfinished));
         }
@@ -157,7 +157,7 @@ impl Manager {
                 ))
             })?;
             theirs = theirs.intersect(table)?;
-            programs.push(filter.program);
+            programs.push(filter.program_id);
         }
         adoption.narrowed.extend(narrow_base(&mut entry, &theirs)?);
         let (default, base) = (entry.rules.default, entry.rules.base.clone());

@@ -39,7 +39,7 @@ impl Transaction<'_> {
     /// The stored rules behind a filter, if it is this store's.
     pub(super) fn rules_behind(&self, filter: &InForce) -> Result<Option<RuleSet>> {
         let Some(id) = filter.cgroup_id.filter(|_| filter.read.own) else { return Ok(None) };
-        if self.program_on(id)? != Some(filter.filter.program) {
+        if self.program_on(id)? != Some(filter.filter.program_id) {
             return Ok(None);
         }
         Ok(self.get(&self.key(id))?.map(|entry| entry.rules))

@@ -70,9 +70,9 @@ impl Manager {
         self.release_where(|claim| claim.id.as_str() == id)?.pop().ok_or_else(|| Error::NoClaim(id.to_owned()))
     }
 
-    /// Ends every claim of `claimant` but those whose ids are in `live`, as an agent does after a restart.
-    pub fn release_all(&self, claimant: &Owner, live: &[&str]) -> Result<Vec<Claim>> {
-        self.release_where(|claim| claim.claimant == *claimant && !live.contains(&claim.id.as_str()))
+    /// Ends every claim of `claimant` but those whose ids are in `keep`, as an agent does after a restart.
+    pub fn release_all(&self, claimant: &Owner, keep: &[&str]) -> Result<Vec<Claim>> {
+        self.release_where(|claim| claim.claimant == *claimant && !keep.contains(&claim.id.as_str()))
     }
 
     fn release_where(&self, doomed: impl Fn(&cgdev_state::Claim) -> bool) -> Result<Vec<Claim>> {

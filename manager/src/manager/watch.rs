@@ -100,7 +100,7 @@ impl fmt::Display for Denial {
 #[non_exhaustive]
 pub struct DenialCounts {
     /// Events that were reported, read or not.
-    pub submitted: u64,
+    pub reported: u64,
     /// Events lost to a cgroup's limit or to a full buffer.
     pub dropped: u64,
     /// The dropped ones by cgroup id, for the cgroups that were refused most recently.
@@ -209,7 +209,7 @@ impl Watch {
     pub fn counts(&self) -> Result<DenialCounts> {
         let counts = self.reader.counts().map_err(Error::system)?;
         Ok(DenialCounts {
-            submitted: counts.submitted,
+            reported: counts.submitted,
             dropped: counts.dropped,
             dropped_by_cgroup: counts.dropped_by_cgroup,
         })

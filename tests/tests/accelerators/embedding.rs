@@ -14,7 +14,7 @@ impl Driver for Widgets {
         "example.com"
     }
 
-    fn device_type(&self) -> &str {
+    fn class(&self) -> &str {
         "widget"
     }
 

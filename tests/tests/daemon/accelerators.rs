@@ -37,7 +37,7 @@ fn claims_are_made_repeated_listed_and_released() {
     let release =
         |which| daemon.call(daemon.client().release_claims(v1::ReleaseClaimsRequest { which, dry_run: false }));
     assert_eq!(
-        ids(release(Some(Which::AllBut(AllBut { claimant: "agent".into(), live: vec!["a".into()] }))).unwrap()),
+        ids(release(Some(Which::AllBut(AllBut { claimant: "agent".into(), keep: vec!["a".into()] }))).unwrap()),
         ["b"]
     );
     assert_eq!(ids(release(Some(Which::Id("a".into()))).unwrap()), ["a"]);

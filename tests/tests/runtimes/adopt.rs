@@ -16,7 +16,7 @@ fn the_base_becomes_what_the_filters_and_the_old_base_all_allow() {
 
     let adoption = cgdev!(sandbox, "adopt", &job).json();
 
-    assert_eq!([0, 1].map(|at| adoption["filters"][at]["program"].clone()), theirs);
+    assert_eq!([0, 1].map(|at| adoption["filters"][at]["program_id"].clone()), theirs);
     assert_eq!((&adoption["widened"], &adoption["narrowed"]), (&serde_json::json!([]), &serde_json::json!([])));
     assert!(matches!(job.programs()[..], [ours] if !theirs.contains(&ours)));
     let probe = sandbox.probe(&job);

@@ -14,7 +14,7 @@ fn show_lists_the_filters_of_the_cgroup_and_its_ancestors_with_their_rules() {
 
     let shown = cgdev!(sandbox, "show", &job).json();
 
-    let summary = |at: usize| ["program", "cgroup", "default"].map(|key| shown["other_filters"][at][key].clone());
+    let summary = |at: usize| ["program_id", "cgroup", "default"].map(|key| shown["other_filters"][at][key].clone());
     assert_eq!(summary(0), [json!(inner), json!(job.path()), json!("deny")]);
     assert_eq!(summary(1), [json!(outer), json!(pod.path()), json!("allow")]);
     cgdev!(sandbox, "show", &job).ok().says(ForeignFilter::NAME).says("c 60:1").says("c 60:3");

@@ -87,7 +87,7 @@ type Described = (Accelerator, Vec<DeviceNode>);
 
 fn describe(host: &Host, name: &Name, spec: &Spec, edits: &Edits) -> Result<Described, DriverError> {
     let mut device = Accelerator { source: Source::Cdi, ..Accelerator::new(name.kind(), name.id()) };
-    device.env = spec.container_edits.iter().chain([edits]).flat_map(Edits::variables).collect();
+    device.environment = spec.container_edits.iter().chain([edits]).flat_map(Edits::variables).collect();
     device.nodes = edits.nodes().filter_map(|node| locate(host, node).transpose()).collect::<Result<_, _>>()?;
     let common = spec.container_edits.iter().flat_map(Edits::nodes);
     Ok((device, common.filter_map(|node| locate(host, node).transpose()).collect::<Result<_, _>>()?))
@@ -155,7 +155,7 @@ fn insert(listed: &mut Vec<Accelerator>, device: Accelerator) {
         other.source == Source::Cdi
             && !other.nodes.is_empty()
             && !(name.is_all() || other.name().is_all())
-            && (&other.kind, &other.env) == (&device.kind, &device.env)
+            && (&other.kind, &other.environment) == (&device.kind, &device.environment)
             && other.granted_nodes().eq(device.granted_nodes())
     });
     match twin {

@@ -154,7 +154,7 @@ impl Driver for Acme {
         "acme.example"
     }
 
-    fn device_type(&self) -> &str {
+    fn class(&self) -> &str {
         "slice"
     }
 

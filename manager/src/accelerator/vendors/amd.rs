@@ -38,7 +38,7 @@ impl Driver for Amd {
         "amd.com"
     }
 
-    fn device_type(&self) -> &str {
+    fn class(&self) -> &str {
         "gpu"
     }
 

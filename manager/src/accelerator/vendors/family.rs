@@ -107,7 +107,7 @@ impl Driver for Family {
         self.vendor
     }
 
-    fn device_type(&self) -> &str {
+    fn class(&self) -> &str {
         self.device_type
     }
 

@@ -29,7 +29,7 @@ impl Driver for Vfio {
         "kernel.org"
     }
 
-    fn device_type(&self) -> &str {
+    fn class(&self) -> &str {
         "vfio"
     }
 

@@ -49,7 +49,7 @@ impl Driver for Nvidia {
         "nvidia.com"
     }
 
-    fn device_type(&self) -> &str {
+    fn class(&self) -> &str {
         "gpu"
     }
 

@@ -148,7 +148,7 @@ pub(super) fn decision(decision: &Decision) -> v1::Decision {
 
 fn filter(filter: &Filter) -> v1::Filter {
     let cgroup = filter.cgroup.as_ref().map(path).unwrap_or_default();
-    v1::Filter { program_id: filter.program, name: filter.name.clone(), tool: word(filter.tool), cgroup }
+    v1::Filter { program_id: filter.program_id, name: filter.name.clone(), tool: word(filter.tool), cgroup }
 }
 
 fn reason(reason: &Reason) -> v1::Reason {

@@ -163,7 +163,7 @@ impl manager_server::Manager for Service {
         let record = match &which {
             Which::Id(id) => Record::of("release", &request, format_args!("{id:?}")),
             Which::AllBut(it) => {
-                Record::of("release", &request, format_args!("--owner {:?} --keep {:?}", it.claimant, it.live))
+                Record::of("release", &request, format_args!("--owner {:?} --keep {:?}", it.claimant, it.keep))
             }
         };
         let note = record.noting_claims();
@@ -171,7 +171,7 @@ impl manager_server::Manager for Service {
             let ended = match which {
                 Which::Id(id) => vec![manager.release(&id)?],
                 Which::AllBut(it) => {
-                    manager.release_all(&one(&it.claimant)?, &it.live.iter().map(|id| id.trim()).collect::<Vec<_>>())?
+                    manager.release_all(&one(&it.claimant)?, &it.keep.iter().map(|id| id.trim()).collect::<Vec<_>>())?
                 }
             };
             note(&ended);
