@@ -1,15 +1,16 @@
 //! Generates the program that searches one table.
 //!
-//! The rules are data, so the verifier sees two unrolled binary searches and no branch for any rule. A step takes the
-//! sign bit of a difference by a logical shift. The usual arithmetic shift and mask would make recent verifiers follow
-//! both outcomes of every step.
+//! The rules are data, so the verifier sees no branch for any rule: two look-ups lead from the type and major to a row,
+//! and an unrolled binary search finds the minor in it. Loading costs a few microseconds an instruction, which is why
+//! majors are not searched for. A step takes the sign bit of a difference by a logical shift. The usual arithmetic shift
+//! and mask would make recent verifiers follow both outcomes of every step.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use aya_obj::generated::{BPF_PSEUDO_MAP_FD, BPF_PSEUDO_MAP_VALUE, bpf_func_id};
 use cgdev_state::limits::MAJORS;
 
-use crate::image::{Header, KEY_SHIFT, MINOR_SHIFT, ROW_SHIFT};
+use crate::image::{Header, INDEX_LEN, MINOR_SHIFT, PAGE_KEYS, ROW_SHIFT};
 
 #[derive(Clone, Copy)]
 struct Register(u8);
@@ -17,10 +18,10 @@ struct Register(u8);
 const RESULT: Register = Register(0);
 const CONTEXT: Register = Register(1);
 const ACCESS_TYPE: Register = Register(2);
-/// The least entry that lies past the device.
+/// The key, then the row, then the least range that lies past the device.
 const BOUND: Register = Register(3);
 const SCRATCH: Register = Register(4);
-/// The last entry known not to lie past the device.
+/// The last range known not to lie past the device.
 const CURSOR: Register = Register(5);
 
 /// Offsets in `struct bpf_cgroup_dev_ctx`. The first field is `access << 16 | type`, with block 1 and char 2.
@@ -32,11 +33,13 @@ const FIELD_MINOR: i16 = 8;
 const ADD: u8 = 0x07;
 const SUB: u8 = 0x17;
 const MUL: u8 = 0x27;
+const OR: u8 = 0x47;
 const AND: u8 = 0x57;
 const LSH: u8 = 0x67;
 const RSH: u8 = 0x77;
 const MOV: u8 = 0xb7;
 const WITH_REGISTER: u8 = 0x08;
+const LOAD_BYTE: u8 = 0x71;
 const LOAD_WORD: u8 = 0x61;
 const LOAD_DOUBLE: u8 = 0x79;
 const LOAD_WIDE_IMMEDIATE: u8 = 0x18;
@@ -51,21 +54,31 @@ pub(crate) fn compile(header: &Header, table: BorrowedFd<'_>, reporters: Borrowe
 
     code.emit(LOAD_WORD, ACCESS_TYPE, CONTEXT, FIELD_ACCESS_TYPE, 0);
     code.with(MOV, BOUND, ACCESS_TYPE);
-    code.op(AND, BOUND, 0xffff);
+    // Types count from 1 and keys from 0. The access bits end up above the key, and are masked off below.
+    code.op(SUB, BOUND, 1);
     code.op(LSH, BOUND, MAJORS.ilog2());
     code.emit(LOAD_WORD, SCRATCH, CONTEXT, FIELD_MAJOR, 0);
-    code.with(ADD, BOUND, SCRATCH);
-    // Types count from 1 and keys from 0, and the bound is the next key.
-    code.op(SUB, BOUND, MAJORS - 1);
-    code.op(LSH, BOUND, KEY_SHIFT);
-    code.map(CURSOR, BPF_PSEUDO_MAP_VALUE, table, header.majors_offset());
-    code.search(LOAD_WORD, 4, header.majors);
+    code.with(OR, BOUND, SCRATCH);
 
+    code.with(MOV, SCRATCH, BOUND);
+    code.op(RSH, SCRATCH, PAGE_KEYS.ilog2());
+    code.op(AND, SCRATCH, INDEX_LEN - 1);
+    code.map(CURSOR, BPF_PSEUDO_MAP_VALUE, table, Header::INDEX_OFFSET);
+    code.with(ADD, CURSOR, SCRATCH);
+    code.emit(LOAD_BYTE, SCRATCH, CURSOR, 0, 0);
+    // Neither this jump nor the next is ever taken: they show the verifier that what is read lies inside the map.
+    let no_page = code.jump(JUMP_IF_GREATER, SCRATCH, header.pages - 1);
+
+    code.op(LSH, SCRATCH, PAGE_KEYS.ilog2());
+    code.op(AND, BOUND, PAGE_KEYS - 1);
+    code.with(ADD, SCRATCH, BOUND);
+    code.op(LSH, SCRATCH, 2);
+    code.map(CURSOR, BPF_PSEUDO_MAP_VALUE, table, Header::PAGES_OFFSET);
+    code.with(ADD, CURSOR, SCRATCH);
     code.emit(LOAD_WORD, BOUND, CURSOR, 0, 0);
-    code.op(AND, BOUND, (1 << KEY_SHIFT) - 1);
-    // Never taken: it shows the verifier that the row lies inside the map.
-    let out_of_range = code.jump(JUMP_IF_GREATER, BOUND, header.ranges - 1);
-    code.map(CURSOR, BPF_PSEUDO_MAP_VALUE, table, Header::RANGES_OFFSET);
+    let no_row = code.jump(JUMP_IF_GREATER, BOUND, header.ranges - 1);
+
+    code.map(CURSOR, BPF_PSEUDO_MAP_VALUE, table, header.ranges_offset());
     code.op(LSH, BOUND, 3);
     code.with(ADD, CURSOR, BOUND);
     code.op(LSH, BOUND, ROW_SHIFT - MINOR_SHIFT - 3);
@@ -73,7 +86,7 @@ pub(crate) fn compile(header: &Header, table: BorrowedFd<'_>, reporters: Borrowe
     code.with(ADD, BOUND, SCRATCH);
     code.op(ADD, BOUND, 1);
     code.op(LSH, BOUND, MINOR_SHIFT);
-    code.search(LOAD_DOUBLE, 8, header.widest_row);
+    code.search(header.widest_row);
 
     code.emit(LOAD_DOUBLE, RESULT, CURSOR, 0, 0);
     code.op(AND, RESULT, 0xff);
@@ -84,7 +97,8 @@ pub(crate) fn compile(header: &Header, table: BorrowedFd<'_>, reporters: Borrowe
     code.op(EXIT, RESULT, 0);
 
     // The reporter in the slot gives the verdict. With the slot empty the call returns, and the same one is given here.
-    code.land(out_of_range);
+    code.land(no_page);
+    code.land(no_row);
     code.land(refused);
     code.map(Register(2), BPF_PSEUDO_MAP_FD, reporters, 0);
     code.op(MOV, Register(3), header.audit);
@@ -99,17 +113,17 @@ struct Code(Vec<[u8; 8]>);
 
 impl Code {
     /// Moves the cursor to the last of `len` ascending entries that is below the bound.
-    fn search(&mut self, load: u8, size: u32, mut len: u32) {
+    fn search(&mut self, mut len: u32) {
         while len > 1 {
             // The first step leaves a power of two, and each later one half of that.
             let left = 1 << (len - 1).ilog2();
-            let stride = (len - left) * size;
+            let stride = (len - left) * 8;
             match i16::try_from(stride) {
-                Ok(offset) => self.emit(load, SCRATCH, CURSOR, offset, 0),
+                Ok(offset) => self.emit(LOAD_DOUBLE, SCRATCH, CURSOR, offset, 0),
                 Err(_) => {
                     self.with(MOV, SCRATCH, CURSOR);
                     self.op(ADD, SCRATCH, stride);
-                    self.emit(load, SCRATCH, SCRATCH, 0, 0);
+                    self.emit(LOAD_DOUBLE, SCRATCH, SCRATCH, 0, 0);
                 }
             }
             self.with(SUB, SCRATCH, BOUND);

@@ -64,14 +64,6 @@ impl KernelError {
     pub(crate) fn pin<E: Cause>(action: &'static str, path: &std::path::Path) -> impl FnOnce(E) -> Self {
         move |cause| Self::Pin { action, path: path.to_owned(), source: cause.into_io() }
     }
-
-    /// The kernel's error, if there was one.
-    pub fn os_error(&self) -> Option<&io::Error> {
-        match self {
-            Self::Call { source, .. } | Self::Verifier { source, .. } | Self::Pin { source, .. } => Some(source),
-            _ => None,
-        }
-    }
 }
 
 /// An error with an errno somewhere inside, which says more than aya's words round it.

@@ -3,29 +3,35 @@
 //! | Part | Each | Holds |
 //! |---|---|---|
 //! | header | | see [`Header`] |
-//! | ranges | 64 bits | `row << 28 \| first minor << 8 \| requests`, where `row` is the index of the row's first range |
+//! | index | 8 bits | for each 32 keys (type and major), the number of their page |
+//! | pages | 32 × 32 bits | for each key its `row`: the index of the row's first range. Pages of one row are shared |
+//! | ranges | 64 bits | `row << 28 \| first minor << 8 \| requests` |
 //! | padding | 64 bits | values above any range, so that a search as wide as the widest row may start at the last |
-//! | majors | 32 bits | `first key << 19 \| row` |
 //!
-//! Both lists ascend as whole numbers, so a search compares entries without taking them apart.
+//! Ranges ascend as whole numbers, so a search compares entries without taking them apart.
 
 use bytemuck::{Pod, Zeroable};
-use cgdev_state::limits::MINORS;
+use cgdev_state::limits::{MAJORS, MINORS};
 use cgdev_state::{Requests, Table, TableBuilder};
+use rustc_hash::FxHashMap;
 
-pub(crate) const KEY_SHIFT: u32 = 19;
+pub(crate) const PAGE_KEYS: u32 = 32;
+pub(crate) const INDEX_LEN: u32 = KEYS / PAGE_KEYS;
 pub(crate) const ROW_SHIFT: u32 = 28;
 pub(crate) const MINOR_SHIFT: u32 = 8;
 
+const KEYS: u32 = 2 * MAJORS;
 const MAGIC: [u8; 8] = *b"cgdev\0\0\x01";
 const PADDING: u64 = u64::MAX >> 1;
+
+type Page = [u32; PAGE_KEYS as usize];
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Header {
     /// Ends in the layout's version.
     magic: [u8; 8],
-    pub(crate) majors: u32,
+    pub(crate) pages: u32,
     pub(crate) ranges: u32,
     pub(crate) widest_row: u32,
     /// 1 if refusals are only reported.
@@ -36,60 +42,91 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    pub(crate) const RANGES_OFFSET: usize = size_of::<Self>();
+    pub(crate) const INDEX_OFFSET: usize = size_of::<Self>();
+    pub(crate) const PAGES_OFFSET: usize = Self::INDEX_OFFSET + INDEX_LEN as usize;
 
-    pub(crate) fn majors_offset(&self) -> usize {
-        Self::RANGES_OFFSET + 8 * (self.ranges as usize + self.widest_row as usize)
+    pub(crate) fn ranges_offset(&self) -> usize {
+        Self::PAGES_OFFSET + size_of::<Page>() * self.pages as usize
     }
 
-    pub(crate) fn of(image: &[u8]) -> Option<Self> {
-        let header: Self = bytemuck::pod_read_unaligned(image.get(..Self::RANGES_OFFSET)?);
-        (header.magic == MAGIC && image.len() == header.majors_offset() + 4 * header.majors as usize).then_some(header)
+    fn image_len(&self) -> usize {
+        self.ranges_offset() + 8 * (self.ranges as usize + self.widest_row as usize)
+    }
+
+    fn of(image: &[u8]) -> Option<Self> {
+        let header: Self = bytemuck::pod_read_unaligned(image.get(..Self::INDEX_OFFSET)?);
+        (header.magic == MAGIC && image.len() == header.image_len()).then_some(header)
     }
 }
 
 pub(crate) fn encode(table: &Table, audit: bool, reporters: u32) -> (Header, Vec<u8>) {
+    let (index, pages) = paged(table);
     let header = Header {
         magic: MAGIC,
-        majors: table.majors().len() as u32,
+        pages: pages.len() as u32,
         ranges: table.ranges().len() as u32,
         widest_row: table.majors().iter().map(|(_, row)| row.len).max().unwrap_or(1),
         audit: audit.into(),
         reporters,
         reserved: 0,
     };
-    let mut image = Vec::with_capacity(header.majors_offset() + 4 * table.majors().len());
+    let mut image = Vec::with_capacity(header.image_len());
     image.extend_from_slice(bytemuck::bytes_of(&header));
+    image.extend_from_slice(&index);
+    image.extend_from_slice(bytemuck::cast_slice(&pages));
     let mut row = 0;
-    for (index, &(minor, requests)) in table.ranges().iter().enumerate() {
+    let ranges = table.ranges().iter().enumerate().map(|(index, &(minor, requests))| {
         row = if minor == 0 { index as u64 } else { row };
-        image.extend((row << ROW_SHIFT | u64::from(minor) << MINOR_SHIFT | u64::from(requests.0)).to_ne_bytes());
-    }
-    (0..header.widest_row).for_each(|_| image.extend(PADDING.to_ne_bytes()));
-    table.majors().iter().for_each(|(key, row)| image.extend((key << KEY_SHIFT | row.start).to_ne_bytes()));
+        row << ROW_SHIFT | u64::from(minor) << MINOR_SHIFT | u64::from(requests.0)
+    });
+    image.extend(ranges.chain(std::iter::repeat_n(PADDING, header.widest_row as usize)).flat_map(u64::to_ne_bytes));
     (header, image)
+}
+
+/// The index and the distinct pages.
+fn paged(table: &Table) -> ([u8; INDEX_LEN as usize], Vec<Page>) {
+    let (mut pages, mut uniform) = (Vec::new(), FxHashMap::default());
+    let (mut ahead, mut row, mut last) = (table.majors(), 0, None::<(u32, u8)>);
+    let index = std::array::from_fn(|number| {
+        let (first, next) = (number as u32 * PAGE_KEYS, pages.len() as u8);
+        let within = ahead.iter().take_while(|(key, _)| *key < first + PAGE_KEYS).count();
+        if within == 0 {
+            let known =
+                last.filter(|last| last.0 == row).map_or_else(|| *uniform.entry(row).or_insert(next), |it| it.1);
+            last = Some((row, known));
+            if known != next {
+                return known;
+            }
+        }
+        let mut page: Page = [row; _];
+        for (key, later) in ahead.split_off(..within).unwrap_or_default() {
+            row = later.start;
+            page[(key - first) as usize..].fill(row);
+        }
+        pages.push(page);
+        next
+    });
+    (index, pages)
 }
 
 /// The table in an image, if it is exactly what [`encode`] makes.
 pub(crate) fn decode(image: &[u8]) -> Option<(Header, Table)> {
     let header = Header::of(image)?;
-    let ranges = &image[Header::RANGES_OFFSET..].as_chunks().0[..header.ranges as usize];
-    let majors: Vec<_> = image[header.majors_offset()..].as_chunks().0.iter().map(|&e| u32::from_ne_bytes(e)).collect();
-    if majors.first()? >> KEY_SHIFT != 0 || !majors.is_sorted_by(|a, b| a >> KEY_SHIFT < b >> KEY_SHIFT) {
-        return None;
-    }
-    let mut builder = TableBuilder::new();
-    let mut rows = rustc_hash::FxHashMap::default();
-    for major in majors {
-        let start = u64::from(major % (1 << KEY_SHIFT));
-        if let std::collections::hash_map::Entry::Vacant(unseen) = rows.entry(start) {
-            let entries = ranges.get(start as usize..)?.iter().map(|&entry| u64::from_ne_bytes(entry));
-            let row = entries.take_while(|entry| entry >> ROW_SHIFT == start);
-            let mut row = row.map(|entry| ((entry >> MINOR_SHIFT) as u32 % MINORS, Requests(entry as u8))).peekable();
-            row.peek().filter(|first| first.0 == 0)?;
-            unseen.insert(builder.add_row(row).ok()?);
+    let pages = image[Header::PAGES_OFFSET..header.ranges_offset()].as_chunks::<{ size_of::<Page>() }>().0;
+    let ranges = &image[header.ranges_offset()..].as_chunks().0[..header.ranges as usize];
+    let (mut builder, mut rows, mut last) = (TableBuilder::new(), FxHashMap::default(), None);
+    for (&number, first) in image[Header::INDEX_OFFSET..Header::PAGES_OFFSET].iter().zip((0..).map(|n| n * PAGE_KEYS)) {
+        let page: Page = bytemuck::pod_read_unaligned(pages.get(usize::from(number))?);
+        for (start, key) in page.into_iter().zip(first..).filter(|&(start, _)| last.replace(start) != Some(start)) {
+            if let std::collections::hash_map::Entry::Vacant(unseen) = rows.entry(start) {
+                let entries = ranges.get(start as usize..)?.iter().map(|&entry| u64::from_ne_bytes(entry));
+                let row = entries.take_while(|entry| entry >> ROW_SHIFT == u64::from(start));
+                let mut row = row.map(|it| ((it >> MINOR_SHIFT) as u32 % MINORS, Requests(it as u8))).peekable();
+                row.peek().filter(|first| first.0 == 0)?;
+                unseen.insert(builder.add_row(row).ok()?);
+            }
+            builder.place(key, rows[&start]);
         }
-        builder.place(major >> KEY_SHIFT, rows[&start]);
     }
     let table = builder.finish();
     (encode(&table, header.audit == 1, header.reporters).1 == image).then_some((header, table))

@@ -21,8 +21,9 @@ impl Link {
     }
 
     /// Puts `program` in force in place of the last, in one step.
-    pub fn swap(&self, program: &Program) -> Result<(), KernelError> {
-        sys::update_link(self.fd.as_fd(), program.as_fd()).map_err(KernelError::call("swap a filter"))
+    pub fn swap(self, program: &Program) -> Result<Self, KernelError> {
+        sys::update_link(self.fd.as_fd(), program.as_fd()).map_err(KernelError::call("swap a filter"))?;
+        Ok(Self { program: Some(program.id()), ..self })
     }
 }
 

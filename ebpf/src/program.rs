@@ -7,10 +7,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use aya::maps::MapData;
 use aya_obj::generated::{BPF_F_RDONLY_PROG, bpf_map_type};
 use cgdev_state::Table;
-use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 
 use crate::foreign::evaluate;
 use crate::image::{self, Header};
+use crate::maps::{create_map, with_locked_memory};
 use crate::{KernelError, compile, sys};
 
 const NAME: &CStr = c"cgdev";
@@ -110,33 +110,4 @@ fn own_image(info: &sys::ProgramInfo) -> Result<Option<Vec<u8>>, KernelError> {
         Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(None),
         image => image.map(Some).map_err(KernelError::call("read a table")),
     }
-}
-
-/// Creates a map whose keys and values have the given `sizes`.
-pub(crate) fn create_map(
-    name: &str,
-    kind: bpf_map_type,
-    sizes: (usize, usize),
-    entries: u32,
-    flags: u32,
-) -> Result<MapData, KernelError> {
-    let definition = || aya_obj::Map::new_from_params(kind as u32, sizes.0 as u32, sizes.1 as u32, entries, flags);
-    with_locked_memory(|| MapData::create(definition(), name, None).map_err(crate::error::Cause::into_io))
-        .map_err(KernelError::call("create a map"))
-}
-
-/// Kernels before 5.11 charge BPF objects to `RLIMIT_MEMLOCK`, and say `EPERM` when it is spent.
-fn with_locked_memory<T>(create: impl Fn() -> std::io::Result<T>) -> std::io::Result<T> {
-    create().or_else(|error| {
-        let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_MEMLOCK) else { return Err(error) };
-        if error.raw_os_error() != Some(libc::EPERM)
-            || setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY).is_err()
-        {
-            return Err(error);
-        }
-        let created = create();
-        // The limit is the embedding program's, and its children's.
-        let _ = setrlimit(Resource::RLIMIT_MEMLOCK, soft, hard);
-        created
-    })
 }

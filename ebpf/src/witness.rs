@@ -8,8 +8,7 @@ use aya::maps::{Array, Map, MapData};
 use aya_obj::generated::bpf_map_type;
 use bytemuck::{Pod, Zeroable};
 
-use crate::pins::open_map;
-use crate::program::create_map;
+use crate::maps::{create_map, open_map};
 use crate::{KernelError, Pins};
 
 const NAME: &str = "cgdev_witness";

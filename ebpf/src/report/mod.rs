@@ -31,8 +31,6 @@ pub use self::reader::{Event, Reader};
 static OBJECT: &[u8] = aya::include_bytes_aligned!("reporter.bpf.o");
 
 /// The pin of the program array, which the filters' side makes.
-const SLOTS_PIN: &str = "reporters";
-
 /// The programs in the object, by slot.
 const PROGRAMS: [&str; 2] = ["cgdev_deny", "cgdev_audit"];
 
@@ -65,7 +63,7 @@ impl Reporter {
     }
 
     fn install_with(maps_folder: &Path, names_processes: bool) -> Result<Self, ReportError> {
-        let pin = maps_folder.join(SLOTS_PIN);
+        let pin = maps_folder.join(crate::loader::REPORTERS_PIN);
         let mut slots: ProgramArray<MapData> = open_pin(&pin)?;
         let mut object = load(maps_folder, names_processes)?;
         for (slot, name) in (0..).zip(PROGRAMS) {
