@@ -1,12 +1,12 @@
-//! Devices by number: one node, or a set of them with wildcards.
+//! One device by number.
 
 use std::fmt;
 
 use nix::sys::stat::{SFlag, major, minor};
 use serde::Serialize;
 
-use crate::ParseError;
 use crate::limits::{MAJORS, MINORS};
+use crate::{ParseError, Selector};
 
 /// Block and character devices are numbered apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
@@ -117,82 +117,5 @@ impl Node {
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Selector::from(*self).fmt(f)
-    }
-}
-
-/// A set of devices: a type, a major and a minor, each of which may be a wildcard (`None`).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
-pub struct Selector {
-    #[serde(rename = "type")]
-    pub(crate) device_type: Option<DeviceType>,
-    pub(crate) major: Option<u32>,
-    pub(crate) minor: Option<u32>,
-}
-
-impl Selector {
-    /// Every device.
-    pub const ALL: Self = Self { device_type: None, major: None, minor: None };
-
-    /// Fails on a number that no device can have.
-    pub fn new(device_type: Option<DeviceType>, major: Option<u32>, minor: Option<u32>) -> Result<Self, ParseError> {
-        let major = major.map(|major| Field::MAJOR.check(major)).transpose()?;
-        let minor = minor.map(|minor| Field::MINOR.check(minor)).transpose()?;
-        Ok(Self { device_type, major, minor })
-    }
-
-    /// Every minor of one major.
-    pub fn whole_major(device_type: DeviceType, major: u32) -> Result<Self, ParseError> {
-        Self::new(Some(device_type), Some(major), None)
-    }
-
-    /// The type, or `None` for both.
-    pub fn device_type(self) -> Option<DeviceType> {
-        self.device_type
-    }
-
-    /// The major, or `None` for any.
-    pub fn major(self) -> Option<u32> {
-        self.major
-    }
-
-    /// The minor, or `None` for any.
-    pub fn minor(self) -> Option<u32> {
-        self.minor
-    }
-
-    /// The one device that it selects, if it has no wildcard.
-    pub fn node(self) -> Option<Node> {
-        Some(Node { device_type: self.device_type?, major: self.major?, minor: self.minor? })
-    }
-
-    /// Whether it selects the device.
-    pub fn matches(self, node: Node) -> bool {
-        self.has_type(node.device_type)
-            && self.major.is_none_or(|major| major == node.major)
-            && self.minor.is_none_or(|minor| minor == node.minor)
-    }
-
-    pub(crate) fn has_type(self, device_type: DeviceType) -> bool {
-        self.device_type.is_none_or(|own| own == device_type)
-    }
-}
-
-impl From<Node> for Selector {
-    fn from(node: Node) -> Self {
-        Self { device_type: Some(node.device_type), major: Some(node.major), minor: Some(node.minor) }
-    }
-}
-
-impl fmt::Display for Selector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fn part(f: &mut fmt::Formatter<'_>, value: Option<impl fmt::Display>, any: &str, end: &str) -> fmt::Result {
-            match value {
-                Some(value) => write!(f, "{value}{end}"),
-                None => write!(f, "{any}{end}"),
-            }
-        }
-        part(f, self.device_type, "a", " ")?;
-        part(f, self.major, "*", ":")?;
-        part(f, self.minor, "*", "")
     }
 }

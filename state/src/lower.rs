@@ -6,9 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::limits::{MAJORS, MAX_RANGES};
 use crate::table::key;
-use crate::{Access, DeviceType, LimitError, Row, Rule, Table, TableBuilder, Verdict};
-
-const BITS: [Access; 3] = [Access::MKNOD, Access::READ, Access::WRITE];
+use crate::{Access, DeviceType, LimitError, Row, Rule, Selector, Table, TableBuilder, Verdict};
 
 /// What one list of rules says of a device. It is silent on the bits in neither set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,14 +30,38 @@ impl Opinion {
     }
 }
 
-/// For each bit, the last rule that decides it: twice its position from 1, plus 1 if it allows; 0 for none.
+/// What one rule says through one selector, as one number so that it sorts quickly. From the top: the selector's
+/// [numbers](Selector::numbers), 27 bits of [rank](Rank) and 3 of access.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Mark(u64);
+
+impl Mark {
+    fn new(index: usize, verdict: Verdict, selector: Selector, access: Access) -> Self {
+        let rank = (index as u64 + 1) << 1 | u64::from(verdict == Verdict::Allow);
+        Self(selector.numbers() << 30 | rank << 3 | u64::from(access.bits() & 7))
+    }
+
+    fn major(self) -> Option<u32> {
+        Selector::from_numbers(self.0 >> 30).major()
+    }
+
+    fn minor(self) -> Option<u32> {
+        Selector::from_numbers(self.0 >> 30).minor()
+    }
+
+    fn rank(self) -> Rank {
+        let rank = (self.0 >> 3) as u32 % (1 << 27);
+        Rank(std::array::from_fn(|bit| rank * (self.0 >> bit & 1) as u32))
+    }
+}
+
+/// For each access bit, the last rule that decides it: twice its position from 1, plus 1 if it allows; 0 for none.
 #[derive(Clone, Copy, Default)]
 struct Rank([u32; 3]);
 
 impl Rank {
-    fn new(index: usize, verdict: Verdict, access: Access) -> Self {
-        let rank = (index as u32 + 1) << 1 | u32::from(verdict == Verdict::Allow);
-        Self(BITS.map(|bit| if access.contains(bit) { rank } else { 0 }))
+    fn of(marks: &[Mark]) -> Self {
+        marks.iter().fold(Self::default(), |rank, mark| rank.max(mark.rank()))
     }
 
     fn max(self, other: Self) -> Self {
@@ -47,61 +69,53 @@ impl Rank {
     }
 
     fn opinion(self) -> Opinion {
-        let bits = |wanted: fn(u32) -> bool| (0..3).filter(|&bit| wanted(self.0[bit])).map(|bit| BITS[bit]).collect();
-        Opinion { allow: bits(|rank| rank & 1 == 1), deny: bits(|rank| rank != 0 && rank & 1 == 0) }
+        let bits = |[m, r, w]: [bool; 3]| Access::from_bits_retain(u8::from(m) | u8::from(r) << 1 | u8::from(w) << 2);
+        let allow = bits(self.0.map(|rank| rank & 1 == 1));
+        Opinion { allow, deny: bits(self.0.map(|rank| rank != 0)) - allow }
     }
+}
+
+/// Each minor that sorted marks of one major name, with its rank.
+fn minors(marks: &[Mark]) -> impl Iterator<Item = (u32, Rank)> {
+    marks.chunk_by(|a, b| a.minor() == b.minor()).filter_map(|same| Some((same[0].minor()?, Rank::of(same))))
+}
+
+/// The rank of the wildcards among sorted marks of one major.
+fn wildcards(marks: &[Mark]) -> Rank {
+    Rank::of(&marks[..marks.iter().take_while(|mark| mark.minor().is_none()).count()])
 }
 
 /// The table in which each device has `value` of what the last matching rules say.
 pub(crate) fn lower<C: Copy + Eq + Hash>(rules: &[Rule], value: impl Fn(Opinion) -> C) -> Result<Table<C>, LimitError> {
-    let mut builder = TableBuilder::new();
-    for device_type in DeviceType::BOTH {
-        let mut everywhere = Rank::default();
-        let (mut by_minor, mut by_major) = (Vec::new(), Vec::new());
-        for (index, rule) in rules.iter().enumerate() {
-            for (selector, access) in rule.selectors().filter(|(selector, _)| selector.has_type(device_type)) {
-                let rank = Rank::new(index, rule.verdict, access);
-                match (selector.major, selector.minor) {
-                    (None, None) => everywhere = everywhere.max(rank),
-                    (None, Some(minor)) => by_minor.push((minor, rank)),
-                    // A major's wildcard sorts before its minors.
-                    (Some(major), minor) => by_major.push(((major, minor.map_or(0, |minor| minor + 1)), rank)),
-                }
+    let mut marks = DeviceType::BOTH.map(|_| Vec::with_capacity(rules.len()));
+    for (index, rule) in rules.iter().enumerate() {
+        rule.selectors().for_each(|(selector, access)| {
+            for device_type in DeviceType::BOTH.into_iter().filter(|&it| selector.has_type(it)) {
+                marks[device_type as usize].push(Mark::new(index, rule.verdict, selector, access));
             }
-        }
-        let mut rows = Rows::new(merged(by_minor), &value);
+        });
+    }
+
+    let mut builder = TableBuilder::with_capacity(rules.len());
+    for (device_type, marks) in DeviceType::BOTH.into_iter().zip(&mut marks) {
+        marks.sort_unstable();
+        let (any_major, by_major) = marks.split_at(marks.partition_point(|mark| mark.major().is_none()));
+        let everywhere = wildcards(any_major);
+        let mut rows = Rows::new(minors(any_major).collect(), &value);
         let (mut next, mut unnamed) = (0, None);
-        let by_major = merged(by_major);
-        for group in by_major.chunk_by(|a, b| a.0.0 == b.0.0).map(Some).chain([None]) {
-            let major = group.map_or(MAJORS, |group| group[0].0.0);
+        for group in by_major.chunk_by(|a, b| a.major() == b.major()).map(Some).chain([None]) {
+            let major = group.and_then(|group| group[0].major()).unwrap_or(MAJORS);
             if next < major {
                 let row = unnamed.map_or_else(|| rows.add(&mut builder, everywhere, &[]), Ok)?;
                 builder.place(key(device_type, next), *unnamed.insert(row));
             }
-            let (whole, minors) = match group {
-                None => break,
-                Some([((_, 0), whole), minors @ ..]) => (everywhere.max(*whole), minors),
-                Some(minors) => (everywhere, minors),
-            };
-            let row = rows.add(&mut builder, whole, minors)?;
+            let Some(group) = group else { break };
+            let row = rows.add(&mut builder, everywhere.max(wildcards(group)), group)?;
             builder.place(key(device_type, major), row);
             next = major + 1;
         }
     }
     Ok(builder.finish())
-}
-
-/// Sorts by key, and keeps one rank for each.
-fn merged<K: Ord + Copy>(mut ranks: Vec<(K, Rank)>) -> Vec<(K, Rank)> {
-    ranks.sort_unstable_by_key(|entry| entry.0);
-    ranks.dedup_by(|next, kept| {
-        let same = next.0 == kept.0;
-        if same {
-            kept.1 = kept.1.max(next.1);
-        }
-        same
-    });
-    ranks
 }
 
 /// All that a major's wildcard rules mean for its row: their opinion, and for each bit how many of the `*:N` rules
@@ -138,26 +152,24 @@ impl<'a, C: Copy + Eq + Hash, V: Fn(Opinion) -> C> Rows<'a, C, V> {
         Self { by_minor, ranks, value, backdrops, backdrop_ranges: 0, made, patches: Vec::new(), row: Vec::new() }
     }
 
-    /// The row of a major whose wildcard rules have the rank `whole`, and whose own `minors` count from 1.
-    fn add(
-        &mut self,
-        builder: &mut TableBuilder<C>,
-        whole: Rank,
-        minors: &[((u32, u32), Rank)],
-    ) -> Result<Row, LimitError> {
+    /// The row of a major that has these marks, and whose wildcard rules have the rank `whole`.
+    fn add(&mut self, builder: &mut TableBuilder<C>, whole: Rank, marks: &[Mark]) -> Result<Row, LimitError> {
         let value = |rank: Rank| (self.value)(rank.opinion());
         let plain = value(whole);
+        self.row.clear();
         if self.by_minor.is_empty() {
-            let patches = minors.iter().flat_map(|&((_, end), rank)| [(end - 1, value(whole.max(rank))), (end, plain)]);
-            return builder.add_row([(0, plain)].into_iter().chain(patches));
+            self.row.push((0, plain));
+            minors(marks)
+                .for_each(|(minor, rank)| self.row.extend([(minor, value(whole.max(rank))), (minor + 1, plain)]));
+            return builder.add_row(self.row.iter().copied());
         }
 
         self.patches.clear();
-        for &((_, end), rank) in minors {
-            let shared = self.by_minor.binary_search_by_key(&(end - 1), |entry| entry.0);
+        for (minor, rank) in minors(marks) {
+            let shared = self.by_minor.binary_search_by_key(&minor, |entry| entry.0);
             let under = shared.map_or(whole, |index| whole.max(self.by_minor[index].1));
             if value(under.max(rank)) != value(under) {
-                self.patches.push((end - 1, value(under.max(rank))));
+                self.patches.push((minor, value(under.max(rank))));
             }
         }
         let overridden = std::array::from_fn(|bit| {
@@ -190,7 +202,6 @@ impl<'a, C: Copy + Eq + Hash, V: Fn(Opinion) -> C> Rows<'a, C, V> {
             self.backdrop_ranges += ranges.len();
             ranges
         });
-        self.row.clear();
         let mut copied = 0;
         for &(minor, value) in &self.patches {
             let reached = backdrop.partition_point(|range| range.0 <= minor);

@@ -16,9 +16,10 @@ impl Preset {
     /// What it allows.
     pub(crate) fn allowed(self) -> impl Iterator<Item = (Selector, Access)> {
         let nodes = [(1, 3), (1, 5), (1, 7), (1, 8), (1, 9), (5, 0), (5, 2)].map(|(major, minor)| (major, Some(minor)));
-        let usable = nodes.into_iter().chain([(136, None)]).map(|(major, minor)| {
-            (Selector { device_type: Some(DeviceType::Char), major: Some(major), minor }, Access::all())
-        });
+        let usable = nodes
+            .into_iter()
+            .chain([(136, None)])
+            .map(|(major, minor)| (Selector::in_range(Some(DeviceType::Char), Some(major), minor), Access::all()));
         [(Selector::ALL, Access::MKNOD)].into_iter().chain(usable)
     }
 }

@@ -33,11 +33,10 @@ impl Table {
             let spans: Vec<_> = spans.filter(|(majors, _)| !majors.is_empty()).collect();
             let usual = commonest(spans.iter().map(|(majors, row)| (*row, majors.len())));
 
-            let any_major = Selector { device_type: None, major: None, minor: None };
-            let said = close(gaps.row(usual), &[(0, Opinion::SILENT)], any_major, wide)?;
+            let said = close(gaps.row(usual), &[(0, Opinion::SILENT)], Selector::ALL, wide)?;
             for (majors, row) in spans.into_iter().filter(|span| span.1 != usual) {
                 for major in majors {
-                    let selector = Selector { device_type: Some(device_type), major: Some(major), minor: None };
+                    let selector = Selector::in_range(Some(device_type), Some(major), None);
                     close(gaps.row(row), &said, selector, &mut narrow)?;
                 }
             }
@@ -45,9 +44,9 @@ impl Table {
 
         let [block, char] = wide;
         let typed = |rules: Vec<Step>, device_type| {
-            rules
-                .into_iter()
-                .map(move |(verdict, selector, bits)| (verdict, Selector { device_type, ..selector }, bits))
+            rules.into_iter().map(move |(verdict, selector, bits)| {
+                (verdict, Selector::in_range(device_type, selector.major(), selector.minor()), bits)
+            })
         };
         let wide: Vec<_> = match block == char {
             true => typed(block, None).collect(),
@@ -111,7 +110,9 @@ fn close(
         let wrong = gap.wrong(said);
         now_said.push((minors.start, gap.correct(said, wrong)));
         if !wrong.is_empty() {
-            steps.extend(minors.flat_map(|minor| gap.steps(Selector { minor: Some(minor), ..whole }, wrong)));
+            steps.extend(minors.flat_map(|minor| {
+                gap.steps(Selector::in_range(whole.device_type(), whole.major(), Some(minor)), wrong)
+            }));
         }
     }
     Ok(now_said)

@@ -100,6 +100,7 @@ pub struct Rule {
 
 impl Rule {
     /// A rule by number.
+    #[inline]
     pub fn new(verdict: Verdict, selector: impl Into<Selector>, access: Access) -> Self {
         Self { verdict, access, subject: Subject::Numbers(selector.into()) }
     }
@@ -125,6 +126,7 @@ impl Rule {
     }
 
     /// The devices that it applies to, each with the bits that it decides there.
+    #[inline]
     pub fn selectors(&self) -> impl Iterator<Item = (Selector, Access)> + '_ {
         let (numbers, referents) = match &self.subject {
             Subject::Numbers(selector) => (Some((*selector, self.access)), &[][..]),

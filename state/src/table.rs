@@ -66,11 +66,11 @@ impl<C: Copy + Eq + Hash> Table<C> {
     pub fn find(&self, selector: Selector, wanted: impl Fn(C) -> bool) -> Option<Node> {
         let types = DeviceType::BOTH.into_iter().filter(|&device_type| selector.has_type(device_type));
         types.into_iter().find_map(|device_type| {
-            let (first, last) = selector.major.map_or((0, MAJORS - 1), |major| (major, major));
+            let (first, last) = selector.major().map_or((0, MAJORS - 1), |major| (major, major));
             let (first, last) = (key(device_type, first), key(device_type, last));
             self.majors[holding(&self.majors, first)..=holding(&self.majors, last)].iter().find_map(|&(start, row)| {
                 let row = self.row(row);
-                let minor = match selector.minor {
+                let minor = match selector.minor() {
                     Some(minor) => wanted(row[holding(row, minor)].1).then_some(minor),
                     None => row.iter().find(|range| wanted(range.1)).map(|range| range.0),
                 }?;
@@ -161,6 +161,13 @@ impl<C: Copy + Eq + Hash> TableBuilder<C> {
         Self { table: Table { majors: Vec::new(), ranges: Vec::new() }, rows_by_hash: FxHashMap::default() }
     }
 
+    /// An empty builder with room for the table of this many rules by number.
+    pub(crate) fn with_capacity(rules: usize) -> Self {
+        let rows = rules.min(MAJORS as usize) + 1;
+        let table = Table { majors: Vec::with_capacity(2 * rows), ranges: Vec::with_capacity(2 * rules + rows) };
+        Self { table, rows_by_hash: FxHashMap::with_capacity_and_hasher(rows, FxBuildHasher) }
+    }
+
     /// Gives `row` to every major from this one to the next that is pushed.
     ///
     /// Block comes before char, and majors and each row's minors ascend from 0.
@@ -181,11 +188,10 @@ impl<C: Copy + Eq + Hash> TableBuilder<C> {
     pub fn add_row(&mut self, row: impl IntoIterator<Item = (u32, C)>) -> Result<Row, LimitError> {
         let ranges = &mut self.table.ranges;
         let start = ranges.len();
-        for (minor, value) in row.into_iter().filter(|range| range.0 < MINORS) {
-            if ranges[start..].last().is_some_and(|last| last.0 == minor) {
-                ranges.pop();
-            }
-            if ranges[start..].last().is_none_or(|last| last.1 != value) {
+        let mut row = row.into_iter().filter(|range| range.0 < MINORS).peekable();
+        let mut last = None;
+        while let Some((minor, value)) = row.next() {
+            if row.peek().is_none_or(|next| next.0 != minor) && last.replace(value) != Some(value) {
                 ranges.push((minor, value));
             }
         }

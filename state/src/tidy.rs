@@ -23,23 +23,26 @@ pub(crate) fn tidy(rules: &mut Vec<Rule>) {
 #[derive(Default)]
 struct Later<'a> {
     numbers: FxHashMap<Selector, Access>,
-    /// Bit `s` is set once a selector with the wildcards `s` was seen, which spares most look-ups.
+    /// Bit `s` is set once a selector of the [shape](Selector::shape) `s` was seen, which spares most look-ups.
     shapes: u8,
     names: FxHashMap<&'a Name, Vec<(&'a Named, Access)>>,
 }
 
 impl<'a> Later<'a> {
     /// Notes the rule, and gives the bits that are left for it to decide.
+    #[inline]
     fn admit(&mut self, rule: &'a Rule) -> Access {
         match &rule.subject {
             Subject::Numbers(selector) => {
-                let left = rule.access - self.covering(*selector);
-                *self.numbers.entry(*selector).or_insert(left) |= left;
-                self.shapes |= 1 << shape(*selector);
+                let wider = self.wider(*selector);
+                let same = self.numbers.entry(*selector).or_insert(Access::empty());
+                let left = rule.access - wider - *same;
+                *same |= left;
+                self.shapes |= 1 << selector.shape();
                 left
             }
             Subject::Named(named) => {
-                let everywhere = self.covering(Selector::ALL);
+                let everywhere = self.numbers.get(&Selector::ALL).copied().unwrap_or(Access::empty());
                 let namesakes = self.names.entry(&named.name).or_default();
                 let covering = namesakes.iter().filter(|(later, _)| covers(later, named));
                 let left = covering.fold(rule.access - everywhere, |left, (_, bits)| left - *bits);
@@ -51,20 +54,14 @@ impl<'a> Later<'a> {
         }
     }
 
-    fn covering(&self, selector: Selector) -> Access {
-        let wider = (0..8u8).filter(|wildcards| self.shapes >> wildcards & 1 == 1).map(|wildcards| Selector {
-            device_type: selector.device_type.filter(|_| wildcards & 1 == 0),
-            major: selector.major.filter(|_| wildcards & 2 == 0),
-            minor: selector.minor.filter(|_| wildcards & 4 == 0),
-        });
-        wider.filter_map(|selector| self.numbers.get(&selector).copied()).collect()
+    /// The bits that later rules decide through selectors with more wildcards.
+    fn wider(&self, selector: Selector) -> Access {
+        let shape = selector.shape();
+        let seen = self.shapes & !(1 << shape);
+        let shapes = 0..(u8::BITS - seen.leading_zeros()) as u8;
+        let wider = shapes.filter(|other| seen >> other & 1 == 1 && other & shape == shape);
+        wider.filter_map(|other| self.numbers.get(&selector.widened(other)).copied()).collect()
     }
-}
-
-fn shape(selector: Selector) -> u8 {
-    u8::from(selector.device_type.is_none())
-        | u8::from(selector.major.is_none()) << 1
-        | u8::from(selector.minor.is_none()) << 2
 }
 
 fn covers(later: &Named, earlier: &Named) -> bool {

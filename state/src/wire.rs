@@ -24,9 +24,7 @@ pub enum Malformed {
 }
 
 pub(crate) fn all<W, T: TryFrom<W, Error = Malformed>>(messages: Vec<W>) -> Result<Vec<T>, Malformed> {
-    let mut values = Vec::with_capacity(messages.len());
-    messages.into_iter().try_for_each(|message| message.try_into().map(|value| values.push(value)))?;
-    Ok(values)
+    messages.into_iter().map(TryInto::try_into).collect()
 }
 
 pub(crate) fn selectors(nodes: &[Node]) -> Vec<wire::Selector> {
@@ -65,12 +63,12 @@ impl TryFrom<wire::Verdict> for Verdict {
 
 impl From<Selector> for wire::Selector {
     fn from(selector: Selector) -> Self {
-        let device_type = match selector.device_type {
+        let device_type = match selector.device_type() {
             None => wire::DeviceType::Any,
             Some(DeviceType::Block) => wire::DeviceType::Block,
             Some(DeviceType::Char) => wire::DeviceType::Char,
         };
-        Self { r#type: device_type.into(), major: selector.major, minor: selector.minor }
+        Self { r#type: device_type.into(), major: selector.major(), minor: selector.minor() }
     }
 }
 
@@ -167,20 +165,24 @@ impl TryFrom<wire::Rule> for Rule {
 
 impl From<&RuleSet> for wire::RuleSet {
     fn from(set: &RuleSet) -> Self {
-        let rules = |rules: &[Rule]| rules.iter().map(Into::into).collect();
-        let edits = set.edits.iter();
-        Self {
-            default: wire::Verdict::from(set.default).into(),
-            base: rules(&set.base),
-            edits: edits
-                .map(|(owner, own)| wire::rule_set::Edits { owner: owner.to_string(), rules: rules(own) })
-                .collect(),
-            fence: set.fence.as_ref().map(|fence| wire::rule_set::Fence {
-                denied: fence.denied.iter().map(|&selector| selector.into()).collect(),
-                spared: selectors(&fence.spared),
-            }),
-            audit: set.audit,
-        }
+        Self { base: set.base.iter().map(Into::into).collect(), ..without_base(set) }
+    }
+}
+
+pub(crate) fn without_base(set: &RuleSet) -> wire::RuleSet {
+    let edits = set.edits.iter().map(|(owner, rules)| wire::rule_set::Edits {
+        owner: owner.to_string(),
+        rules: rules.iter().map(Into::into).collect(),
+    });
+    wire::RuleSet {
+        default: wire::Verdict::from(set.default).into(),
+        base: Vec::new(),
+        edits: edits.collect(),
+        fence: set.fence.as_ref().map(|fence| wire::rule_set::Fence {
+            denied: fence.denied.iter().map(|&selector| selector.into()).collect(),
+            spared: selectors(&fence.spared),
+        }),
+        audit: set.audit,
     }
 }
 

@@ -6,10 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 use bytes::Bytes;
 use cgdev_proto::v1 as wire;
 use prost::Message;
+use prost::encoding::{self, WireType};
 use uuid::Uuid;
 
+use super::short_rule;
 use crate::wire::{Malformed, all, selectors};
-use crate::{Adoption, CgroupPath, Claim, CreatedNode, Entry, Held, Host, Key, Owner, Released, Selector, Verdict};
+use crate::{
+    Adoption, CgroupPath, Claim, CreatedNode, Entry, Held, Host, Key, Owner, Released, Rule, RuleSet, Selector, Verdict,
+};
 
 /// A [`wire::JournalRecord`] with its entries left encoded.
 #[derive(Message)]
@@ -55,6 +59,11 @@ struct ClaimFields {
     claims: Vec<Bytes>,
 }
 
+/// The rules of a [`wire::CgroupDeviceAccess`], which are written first.
+const RULES_TAG: u32 = 4;
+/// The rules of a [`wire::RuleSet`]'s base.
+const BASE_TAG: u32 = 2;
+
 fn path(bytes: &[u8]) -> CgroupPath {
     CgroupPath::new(OsStr::from_bytes(bytes))
 }
@@ -86,10 +95,20 @@ pub(super) fn decode_persistent_key(entry: &Bytes) -> Option<Key> {
 }
 
 pub(super) fn decode(entry: &Bytes) -> Result<Entry, Malformed> {
-    let entry = wire::CgroupDeviceAccess::decode(&entry[..])?;
+    let mut rest = &entry[..];
+    let (base, others) = match take_field(&mut rest, RULES_TAG) {
+        Some(rules) => decode_base(rules).map(|(base, others)| (base, Some(others)))?,
+        None => (Vec::new(), None),
+    };
+    let rules = others.map(wire::RuleSet::decode).transpose()?;
+    let mut entry = wire::CgroupDeviceAccess { rules, ..Default::default() };
+    entry.merge(rest)?;
+    let mut rules = RuleSet::try_from(entry.rules.ok_or(Malformed::Missing("rules"))?)?;
+    let later = std::mem::replace(&mut rules.base, base);
+    rules.base.extend(later);
     Ok(Entry {
         path: path(&entry.path),
-        rules: entry.rules.ok_or(Malformed::Missing("rules"))?.try_into()?,
+        rules,
         persist: entry.persist,
         nested: entry.nested,
         transient: entry.transient,
@@ -104,7 +123,6 @@ pub(super) fn encode(key: &Key, entry: Option<&Entry>) -> Bytes {
     let bytes = |path: &CgroupPath| path.as_path().as_os_str().as_bytes().to_vec();
     let mut message = entry.map_or_else(Default::default, |entry| wire::CgroupDeviceAccess {
         path: bytes(&entry.path),
-        rules: Some((&entry.rules).into()),
         persist: entry.persist,
         nested: entry.nested,
         transient: entry.transient,
@@ -117,7 +135,53 @@ pub(super) fn encode(key: &Key, entry: Option<&Entry>) -> Bytes {
         Key::Live { boot, id } => (message.boot_id, message.cgroup_id) = (boot.as_bytes().to_vec(), *id),
         Key::Persistent { path, nested } => (message.path, message.nested) = (bytes(path), *nested),
     }
-    message.encode_to_vec().into()
+    let rules = entry.map(|entry| encode_rules(&entry.rules));
+    let mut encoded = Vec::with_capacity(rules.as_ref().map_or(0, |rules| rules.len() + 8) + message.encoded_len());
+    if let Some(rules) = rules {
+        encoding::encode_key(RULES_TAG, WireType::LengthDelimited, &mut encoded);
+        encoding::encode_varint(rules.len() as u64, &mut encoded);
+        encoded.extend(rules);
+    }
+    encoded.extend(message.encode_to_vec());
+    encoded.into()
+}
+
+/// A [`wire::RuleSet`] whose base comes first, which lets [`decode_base`] take the short way.
+fn encode_rules(rules: &RuleSet) -> Vec<u8> {
+    let mut encoded = Vec::with_capacity(short_rule::LEN * rules.base.len() + 64);
+    for rule in &rules.base {
+        match short_rule::encode(rule) {
+            Some(field) => encoded.extend_from_slice(&field),
+            None => encoding::message::encode(BASE_TAG, &wire::Rule::from(rule), &mut encoded),
+        }
+    }
+    encoded.extend(crate::wire::without_base(rules).encode_to_vec());
+    encoded
+}
+
+/// The rules of the base that an encoded [`wire::RuleSet`] starts with, and the fields after them.
+fn decode_base(mut rest: &[u8]) -> Result<(Vec<Rule>, &[u8]), Malformed> {
+    let mut base = Vec::with_capacity(rest.len() / short_rule::LEN);
+    loop {
+        if let Some((rule, after)) = short_rule::decode(rest) {
+            base.push(rule);
+            rest = after;
+        } else if let Some(rule) = take_field(&mut rest, BASE_TAG) {
+            base.push(wire::Rule::decode(rule)?.try_into()?);
+        } else {
+            return Ok((base, rest));
+        }
+    }
+}
+
+/// Takes the first field off `bytes`, if it is a whole message with this tag.
+fn take_field<'a>(bytes: &mut &'a [u8], tag: u32) -> Option<&'a [u8]> {
+    let mut rest = *bytes;
+    encoding::decode_key(&mut rest).ok().filter(|&key| key == (tag, WireType::LengthDelimited))?;
+    let length = prost::decode_length_delimiter(&mut rest).ok()?;
+    let (field, after) = rest.split_at_checked(length)?;
+    *bytes = after;
+    Some(field)
 }
 
 impl From<&Claim> for wire::StoredClaim {

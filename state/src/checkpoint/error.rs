@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::FORMAT_VERSION;
-use crate::Text;
+use crate::{CgroupPath, Text};
 
 /// A failure of the store.
 #[derive(Debug, thiserror::Error)]
@@ -38,7 +38,7 @@ pub enum StoreError {
         version: u32,
     },
     /// Another process kept the lock past the deadline.
-    #[error("{} is still locked after {waited:?}, by {}", Text(.path.display()), Text(.holder))]
+    #[error("{} is still locked after {:.1} s, by {}", Text(.path.display()), .waited.as_secs_f64(), Text(.holder))]
     Locked {
         /// The lock file.
         path: PathBuf,
@@ -54,7 +54,7 @@ pub enum StoreError {
         path: PathBuf,
     },
     /// An entry has a sound checksum and makes no sense.
-    #[error("an entry of the checkpoint cannot be read: {0}")]
+    #[error("an entry of the checkpoint cannot be read: {0}; `cgdev checkpoint repair` rebuilds or drops it")]
     Entry(#[from] crate::Malformed),
     /// A record would not fit in a frame.
     #[error("the change is past the limit of 4 GiB a record")]
@@ -86,6 +86,9 @@ pub enum Damage {
         /// Where.
         offset: u64,
     },
+    /// An entry has a sound checksum and makes no sense.
+    #[error("the entry of {0} is unreadable")]
+    Entry(CgroupPath),
     /// The snapshot has fewer or more parts than it says.
     #[error("the snapshot has {found} of its {expected} parts")]
     Incomplete {

@@ -1,6 +1,6 @@
 //! The lock that lets one process at a time at the store.
 
-use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{DirBuilder, File, Metadata, OpenOptions, TryLockError};
 use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
@@ -15,19 +15,16 @@ pub struct Lock(File);
 impl Lock {
     /// Makes the state folder if there is none, and checks that it is root's alone.
     pub fn prepare(folder: &Path) -> Result<(), StoreError> {
-        if !folder.is_dir() {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(StoreError::io("create", folder))?;
+        if let Some(metadata) = folder.metadata().ok().filter(Metadata::is_dir) {
+            return check_owner(folder, &metadata);
         }
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(StoreError::io("create", folder))?;
         Self::check_private(folder)
     }
 
     /// Checks that the state folder, if there is one, is root's alone.
     pub fn check_private(folder: &Path) -> Result<(), StoreError> {
-        let Ok(metadata) = folder.metadata() else { return Ok(()) };
-        if ![0, nix::unistd::geteuid().as_raw()].contains(&metadata.uid()) || metadata.mode() & 0o022 != 0 {
-            return Err(StoreError::Exposed { path: folder.to_owned() });
-        }
-        Ok(())
+        folder.metadata().map_or(Ok(()), |metadata| check_owner(folder, &metadata))
     }
 
     /// Waits for the lock for at most `patience`. Gives `None` if there is no state folder.
@@ -65,6 +62,11 @@ impl Drop for Lock {
         // Closing would not do if another thread has forked meanwhile.
         let _ = self.0.unlock();
     }
+}
+
+fn check_owner(folder: &Path, metadata: &Metadata) -> Result<(), StoreError> {
+    let is_ours = metadata.uid() == 0 || metadata.uid() == nix::unistd::geteuid().as_raw();
+    if is_ours && metadata.mode() & 0o022 == 0 { Ok(()) } else { Err(StoreError::Exposed { path: folder.to_owned() }) }
 }
 
 fn holder(file: &File) -> Option<String> {

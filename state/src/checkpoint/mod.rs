@@ -8,10 +8,11 @@ mod error;
 mod frame;
 mod lock;
 mod read;
+mod short_rule;
 mod write;
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
@@ -78,11 +79,6 @@ impl Store {
         }
     }
 
-    /// The state folder.
-    pub fn folder(&self) -> &Path {
-        &self.folder
-    }
-
     /// The store's id, unless it has yet to be created or neither header is readable.
     pub fn id(&self) -> Option<Uuid> {
         self.id
@@ -106,6 +102,20 @@ impl Store {
     /// Where and how the journal ends in something that is no record. The next append drops it.
     pub fn tail(&self) -> Option<(u64, Tail)> {
         self.journal.as_ref().and_then(|journal| Some((journal.end, journal.tail?)))
+    }
+
+    /// The end of the journal as damage, unless an interrupted write explains it.
+    pub fn garbled_tail(&self) -> Option<Damage> {
+        let (offset, _) = self.tail().filter(|tail| tail.1 == Tail::Garbled)?;
+        Some(Damage::Unreadable { file: JOURNAL, offset })
+    }
+
+    /// Decodes every entry, which reading does not. Those that make no sense are left out, and count as damage.
+    pub fn sift(&mut self) {
+        for key in self.keys_where(|entry| codec::decode(entry).is_err()) {
+            self.damage.extend(self.path(&key).map(Damage::Entry));
+            self.replace(key, None);
+        }
     }
 
     /// Whether there is an entry.

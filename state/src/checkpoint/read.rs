@@ -77,6 +77,12 @@ impl Store {
     pub fn reload(&mut self) -> Result<(), StoreError> {
         // After a failure nothing half read is left to be taken for the store.
         *self = Self::new(&self.folder);
+        self.reread()
+    }
+
+    /// Reads both files anew. A failure keeps what was known, on which the holder of the lock may go on relying.
+    pub(super) fn reread(&mut self) -> Result<(), StoreError> {
+        self.journal = None;
         let mut store = Self::new(&self.folder);
         store.load_snapshot()?;
         store.load_journal()?;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -58,14 +58,17 @@ impl Store {
             return Ok(id);
         }
         let id = Uuid::new_v4();
-        // The state folder itself may be new.
-        sync_folder(&self.folder.join(".."))?;
+        self.sync_folders_above()?;
         self.start_journal(id)?;
         Ok(*self.id.insert(id))
     }
 
     /// Makes the record durable. Unless the error is [`StoreError::Sync`], a failure leaves the store as it was.
     pub fn append(&mut self, record: Record) -> Result<Appended, StoreError> {
+        if self.journal.is_none() {
+            // An earlier write under this lock has failed.
+            self.reread()?;
+        }
         let mut raw =
             RawRecord { sequence: self.sequence + 1, host: record.host.clone().map(Into::into), ..Default::default() };
         for (key, entry) in &record.entries {
@@ -107,7 +110,7 @@ impl Store {
         self.journal = None;
         let cut = File::options().write(true).open(&path).and_then(|file| file.set_len(appended.start).map(|()| file));
         cut.and_then(|file| file.sync_data()).map_err(StoreError::sync(&path))?;
-        self.reload()
+        self.reread()
     }
 
     /// Makes durable a record whose writer may have died before its sync.
@@ -126,7 +129,7 @@ impl Store {
         journal.file.set_len(journal.end).map_err(StoreError::io("cut", &path))?;
         // Or the old tail could come back behind a shorter record.
         journal.file.sync_data().map_err(StoreError::sync(&path))?;
-        self.reload()
+        self.reread()
     }
 
     /// Whether the files have grown to well over what they hold.
@@ -165,11 +168,25 @@ impl Store {
     ///
     /// Gives the folder in which the damaged files are kept, if there were any.
     pub fn rebuild(&mut self, mended: Record, applied: u64) -> Result<Option<PathBuf>, StoreError> {
+        self.sync_folders_above()?;
         let kept = self.keep_files()?;
         self.absorb(mended);
         self.sequence = self.sequence.max(applied) + 1;
         self.compact()?;
-        self.reload().map(|()| kept)
+        self.reread().map(|()| kept)
+    }
+
+    /// The state folder may be new, and so may any above it on its file system.
+    fn sync_folders_above(&self) -> Result<(), StoreError> {
+        let folder = self.folder.canonicalize().map_err(StoreError::io("find", &self.folder))?;
+        let device = |path: &Path| path.metadata().map(|it| it.dev()).map_err(StoreError::io("read", path));
+        for (inner, outer) in folder.ancestors().zip(folder.ancestors().skip(1)) {
+            if device(inner)? != device(outer)? {
+                break;
+            }
+            sync_folder(outer)?;
+        }
+        Ok(())
     }
 
     fn keep_files(&self) -> Result<Option<PathBuf>, StoreError> {

@@ -8,11 +8,15 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
+use toml_parser::lexer::TokenKind;
 
 use crate::Text;
+use crate::limits::MAX_RULES;
 
 /// The largest TOML file, in bytes. Its parser needs many times that in memory.
 const MAX_TOML: u64 = 2 << 20;
+/// The most brackets and dots that open a table or a list. A rule written as `[[rules]]` has two.
+const MAX_OPENINGS: usize = 3 * MAX_RULES;
 
 /// A file that could not be read or understood.
 #[derive(Debug, thiserror::Error)]
@@ -64,12 +68,22 @@ fn read_text(path: &Path, limit: u64) -> Result<String, FileError> {
 /// Reads a TOML file of bounded size, with errors that give the place.
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, FileError> {
     let text = read_text(path, MAX_TOML)?;
-    toml::from_str(&text).map_err(|error| {
-        let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+    let invalid = |offset: usize, cause: String| {
+        let before = text.get(..offset).unwrap_or_default();
         let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
-        let line = before.matches('\n').count() + 1;
-        FileError::Invalid { path: path.to_owned(), line, column, cause: error.message().to_owned() }
-    })
+        FileError::Invalid { path: path.to_owned(), line: before.matches('\n').count() + 1, column, cause }
+    };
+    // The parser builds every table, at over 1 KiB each, before any can be refused.
+    let tokens = toml_parser::Source::new(&text).lex();
+    let mut openings = tokens.filter(|token| {
+        matches!(token.kind(), TokenKind::LeftCurlyBracket | TokenKind::LeftSquareBracket | TokenKind::Dot)
+    });
+    if let Some(token) = openings.nth(MAX_OPENINGS) {
+        let cause = format!("the file has more tables than the limit of {MAX_RULES} rules can need");
+        return Err(invalid(token.span().start(), cause));
+    }
+    toml::from_str(&text)
+        .map_err(|error| invalid(error.span().map_or(0, |span| span.start), error.message().to_owned()))
 }
 
 /// A list of rules, refused as soon as it passes the limit.
@@ -90,7 +104,7 @@ impl<'de, T: serde::Deserialize<'de>> serde::de::Visitor<'de> for Bounded<T> {
 
     fn visit_seq<A: serde::de::SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
         while let Some(rule) = list.next_element()? {
-            if self.0.len() == crate::limits::MAX_RULES {
+            if self.0.len() == MAX_RULES {
                 return Err(serde::de::Error::custom(crate::LimitError::Rules));
             }
             self.0.push(rule);

@@ -50,11 +50,11 @@ impl TryFrom<RuleKeys> for OciRule {
         let number =
             |field: Field, number: Option<i64>| number.filter(|&n| n != -1).map(|n| field.check(n)).transpose();
         let device_type = keys.device_type.filter(|text| !text.is_empty());
-        let selector = Selector {
-            device_type: device_type.map_or(Ok(None), |text| DeviceType::parse(&text))?,
-            major: number(Field::MAJOR, keys.major)?,
-            minor: number(Field::MINOR, keys.minor)?,
-        };
+        let selector = Selector::in_range(
+            device_type.map_or(Ok(None), |text| DeviceType::parse(&text))?,
+            number(Field::MAJOR, keys.major)?,
+            number(Field::MINOR, keys.minor)?,
+        );
         let access = match keys.access.as_deref() {
             None => Access::all(),
             // CDI writes this for a node that is to be visible and unusable. As a deny it can only be a mistake.
@@ -99,11 +99,11 @@ fn overridden(list: &[OciRule]) -> Vec<(Selector, Access)> {
     listed.set_base(Verdict::Deny, list.iter().map(|rule| Rule::new(rule.0, rule.1, rule.2)).collect());
     let overlap = |a: Selector, b: Selector| {
         let meet = |a: Option<u32>, b: Option<u32>| a.is_none() || b.is_none() || a == b;
-        b.device_type.is_none_or(|own| a.has_type(own)) && meet(a.major, b.major) && meet(a.minor, b.minor)
+        b.device_type().is_none_or(|own| a.has_type(own)) && meet(a.major(), b.major()) && meet(a.minor(), b.minor())
     };
     let denies = listed.base.iter().filter(|rule| rule.verdict == Verdict::Deny).flat_map(Rule::selectors);
     denies
-        .filter(|(selector, _)| selector.major.is_some())
+        .filter(|(selector, _)| selector.major().is_some())
         .map(|(selector, denied)| {
             let allowed = Preset::Standard.allowed().filter(|(allowed, _)| overlap(selector, *allowed));
             (selector, denied & allowed.map(|(_, access)| access).collect())

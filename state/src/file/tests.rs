@@ -88,3 +88,12 @@ fn denies_that_the_preset_overrides_are_noted() {
         oci(list).unwrap().overridden.iter().map(|(selector, bits)| (selector.to_string(), *bits)).collect();
     assert_eq!(bits, [("c 1:5".to_owned(), Access::WRITE), ("b 1:5".to_owned(), Access::MKNOD)]);
 }
+
+#[test]
+fn a_file_of_countless_tables_is_refused_before_they_are_built() {
+    for text in [format!("rules = [{}]", "{deny='a'},".repeat(40_000)), "a.b.c.d = 1\n".repeat(11_000)] {
+        assert!(read(|path| Policy::from_file(path), &text).unwrap_err().contains("limit of 10000 rules"));
+    }
+    let full = "[[rules]] # [{.\ndeny = '/dev/a.b.[c]'\n".repeat(MAX_RULES);
+    assert_eq!(read(|path| Policy::from_file(path), &full).unwrap().rules.len(), MAX_RULES);
+}
