@@ -50,6 +50,7 @@ impl Checkpoint {
         let lock = Lock::acquire(&config.state_dir, config.lock_timeout).lift()?;
         store.reload().lift()?;
         drop(lock);
+        store.sift();
         let mut entries = Vec::new();
         for key in store.keys() {
             let Some(entry) = store.get(&key).lift()? else { continue };
@@ -63,8 +64,7 @@ impl Checkpoint {
             });
         }
         let mut damage = store.damage().to_vec();
-        let tail = |wanted| store.tail().filter(|tail| tail.1 == wanted).map(|tail| tail.0);
-        damage.extend(tail(Tail::Garbled).map(|offset| Damage::Unreadable { file: "journal", offset }));
+        damage.extend(store.garbled_tail());
         Ok(Self {
             format_version: FORMAT_VERSION,
             store_id: store.id().map(|id| id.to_string()),
@@ -72,7 +72,7 @@ impl Checkpoint {
             entries,
             quarantine: store.host().quarantine.clone(),
             damage,
-            torn_tail: tail(Tail::Torn),
+            torn_tail: store.tail().filter(|tail| tail.1 == Tail::Torn).map(|tail| tail.0),
         })
     }
 }

@@ -1,6 +1,5 @@
 //! Makes a change durable and puts it in force, or leaves both as they were.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use cgdev_ebpf::Testimony;
@@ -57,7 +56,6 @@ impl Transaction<'_> {
         if !self.writing {
             return Steps::rehearse(self, updates);
         }
-        self.ledger.pins().prepare().lift()?;
         let steps = Steps::prepare(self, updates)?;
         if record.is_empty() {
             return steps.take(self).map_err(|failure| failure.error);
@@ -79,7 +77,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    fn record(&self, updates: &[Update], host: Option<Host>) -> Record {
+    pub(super) fn record(&self, updates: &[Update], host: Option<Host>) -> Record {
         let mut record = Record::default();
         let mut templates = std::collections::BTreeMap::new();
         for update in updates.iter().filter(|update| !update.stored) {
@@ -89,11 +87,14 @@ impl Transaction<'_> {
             {
                 record.put(key, entry);
             }
-            // A cgroup starts from the persistent policy at its path, so one that is not persistent has dropped it.
-            let kept = entry.and_then(Entry::persistent_key);
-            let before = || update.id.and_then(|id| self.store.persistent_key(&self.key(id)));
-            let key = kept.or_else(before).unwrap_or_else(|| self.persistent_key(&update.path));
-            templates.insert(key, entry.filter(|entry| entry.persist));
+            // A cgroup with no entry starts from the persistent policy at its path, and drops that unless it persists.
+            // One with an entry has nothing to do with any other: its path may be that of another cgroup namespace.
+            let before = || match update.id.map(|id| self.key(id)).filter(|key| self.store.contains(key)) {
+                Some(live) => self.store.persistent_key(&live),
+                None => Some(self.persistent_key(&update.path)),
+            };
+            let key = entry.and_then(Entry::persistent_key).or_else(before);
+            templates.extend(key.map(|key| (key, entry.filter(|entry| entry.persist))));
         }
         for (key, entry) in templates.into_iter().filter(|(key, entry)| entry.is_some() || self.store.contains(key)) {
             record.put(key, entry.map(Entry::lasting).as_ref());
@@ -127,60 +128,7 @@ impl Transaction<'_> {
 
     /// Removes the pin of a cgroup that is gone, or a pin whose link is dead.
     pub(crate) fn unpin(&self, id: u64) -> Result<()> {
-        if self.writing { self.ledger.pins().detach(id).lift() } else { Ok(()) }
-    }
-
-    /// Puts the last record in force, which its writer did not live to do.
-    pub(super) fn finish(&mut self) -> Result<()> {
-        self.guarded(|store| store.sync())?;
-        self.enforce_unapplied()?;
-        self.testify()
-    }
-
-    fn enforce_unapplied(&self) -> Result<()> {
-        let applied = self.testimony().map_or(0, |testimony| testimony.applied);
-        let keys = self.store.touched_since(applied).map_or_else(|| self.store.keys(), <[Key]>::to_vec);
-        let mut updates = Vec::new();
-        for (id, key) in keys.iter().filter_map(|key| Some((self.live_id(key)?, key))) {
-            updates.push(match self.get(key)? {
-                Some(entry) => Update::write(id, entry)?,
-                None => Update { id: Some(id), path: CgroupPath::new(format!("id {id}")), after: None, stored: true },
-            });
-        }
-        self.ledger.pins().prepare().lift()?;
-        let enforce = |updates: &[Update]| Steps::prepare(self, updates)?.take(self).map_err(|failure| failure.error);
-        if enforce(&updates).is_err() {
-            // One cgroup that is gone, or refuses a filter, must not stop the others, nor every later change.
-            for update in updates.chunks(1) {
-                match enforce(update) {
-                    Ok(()) | Err(Error::NoCgroup(_)) => {}
-                    Err(error @ Error::AttachRefused { .. }) => {
-                        tracing::warn!("an interrupted change is not in force: {error}")
-                    }
-                    Err(error) => return Err(error),
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Writes the store anew after a failed sync, whose pages the kernel may have marked clean and never written.
-    pub(crate) fn regain_trust(&mut self) -> Result<()> {
-        // A snapshot no longer says which entries the last record removed, so their filters go first.
-        self.enforce_unapplied()?;
-        self.guarded(|store| store.compact())?;
-        self.testify()
-    }
-
-    /// Replaces a damaged store with what is readable of it and `mended`, and gives where the old files are kept.
-    pub(crate) fn rebuild(&mut self, mended: &[Update]) -> Result<Option<PathBuf>> {
-        if !self.writing {
-            return Ok(None);
-        }
-        let (record, applied) = (self.record(mended, None), self.testimony().map_or(0, |testimony| testimony.applied));
-        let kept = self.guarded(|store| store.rebuild(record, applied))?;
-        self.establish()?;
-        self.testify().map(|()| kept)
+        if self.writing { self.detach(id) } else { Ok(()) }
     }
 
     /// Makes the store's files and the witness, where they are missing.
@@ -206,7 +154,7 @@ impl Transaction<'_> {
         concluded.unwrap_or_else(|error| tracing::warn!("the change is made, but tidying up after it failed: {error}"));
     }
 
-    fn testify(&mut self) -> Result<()> {
+    pub(super) fn testify(&mut self) -> Result<()> {
         let (Some(witness), Some(id)) = (&mut self.witness, self.store.id()) else { return Ok(()) };
         let (store, applied) = (id.into_bytes(), self.store.sequence());
         witness.record(Testimony { store, applied, uncertain: false, ..witness.testimony() }).lift()

@@ -1,17 +1,19 @@
-//! The checkpoint and the links, kept in step. No other module writes either.
+//! The checkpoint and the links, kept in step. No other module writes the one or touches our links.
 //!
 //! A change is loaded, made durable, put in force, and then noted in the witness. Whoever takes the lock next compares
 //! the store with the witness, and so finishes a change that was half made or finds that the store has lost one.
 
 mod commit;
+mod mend;
 mod steps;
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cgdev_ebpf::{Pins, Testimony, Witness};
-use cgdev_state::checkpoint::{Lock, Store, Tail};
+use cgdev_ebpf::{Link, Pins, Testimony, Witness};
+use cgdev_state::checkpoint::{Lock, Store};
 use cgdev_state::{Entry, Key};
 use parking_lot::{Mutex, MutexGuard};
 use uuid::Uuid;
@@ -21,7 +23,7 @@ use crate::cgroup::{Cgroup, Hierarchy};
 use crate::error::Lift;
 use crate::filters::Readings;
 use crate::host::{self, Bpffs};
-use crate::{CgroupPath, Config, Damage, Error, Result, Text};
+use crate::{CgroupPath, Config, Error, Result};
 
 #[derive(Debug)]
 pub(crate) struct Ledger {
@@ -54,6 +56,8 @@ pub(crate) struct Transaction<'a> {
     _lock: Option<Lock>,
     store: MutexGuard<'a, Store>,
     witness: Option<Witness>,
+    /// The link last used, with its cgroup's id. One change asks for it three times.
+    link: Cell<Option<(u64, Link)>>,
     boot: Uuid,
     writing: bool,
 }
@@ -94,8 +98,8 @@ impl Ledger {
         let start = Instant::now();
         let mut store = self.store.try_lock_for(self.patience).ok_or_else(|| {
             Error::Locked(format!(
-                "the store is still locked after {:?}, by another thread of this process",
-                self.patience
+                "the store is still locked after {:.1} s, by another thread of this process",
+                self.patience.as_secs_f64()
             ))
         })?;
         let lock = Lock::acquire(&self.folder, self.patience.saturating_sub(start.elapsed())).lift()?;
@@ -103,7 +107,8 @@ impl Ledger {
         let witness = self.pins().witness().lift()?;
         // Pins do not outlive a boot, so the witness is right even where a container fakes the boot id.
         let boot = witness.as_ref().map_or(self.boot, |witness| Uuid::from_bytes(witness.testimony().boot));
-        let mut transaction = Transaction { ledger: self, _lock: lock, store, witness, boot, writing };
+        let mut transaction =
+            Transaction { ledger: self, _lock: lock, store, witness, link: Cell::new(None), boot, writing };
         if intent != Intent::Read && transaction.witness.is_none() {
             transaction.check_pins_are_lost()?;
         }
@@ -157,29 +162,6 @@ impl Transaction<'_> {
         !self.store.contains(&self.key(id)) && self.store.contains(&self.persistent_key(path))
     }
 
-    /// With the wrong pin folder, every filter would seem lost and be attached a second time, or be left in force.
-    fn check_pins_are_lost(&self) -> Result<()> {
-        let Some(id) = self.store.id().filter(|_| self.store.keys().iter().any(|key| self.live_id(key).is_some()))
-        else {
-            return Ok(());
-        };
-        // Pins that have just been deleted take the kernel a moment to free.
-        let start = Instant::now();
-        while cgdev_ebpf::is_witnessed(id.into_bytes(), self.boot.into_bytes()) {
-            if start.elapsed() > Duration::from_secs(5) {
-                let (folder, pins) = (Text(self.ledger.folder.display()), Text(self.ledger.pins().root().display()));
-                return Err(Error::System {
-                    message: format!(
-                        "the pins of the store in {folder} are not in {pins}; name their folder with --bpffs"
-                    ),
-                    os_error: None,
-                });
-            }
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        Ok(())
-    }
-
     /// The cgroup of a live entry. `None` is proof that it is gone: an earlier boot, or a stale handle.
     pub(crate) fn cgroup_of(&self, key: &Key, path: &CgroupPath) -> Result<Option<Cgroup>> {
         self.live_id(key).map_or(Ok(None), |id| self.ledger.hierarchy.find(id, path))
@@ -187,7 +169,22 @@ impl Transaction<'_> {
 
     /// The id of our program on a cgroup, if its link is pinned and attached.
     pub(crate) fn program_on(&self, id: u64) -> Result<Option<u32>> {
-        Ok(self.ledger.pins().link(id).lift()?.and_then(|link| link.program()))
+        let link = self.take_link(id)?;
+        let program = link.as_ref().and_then(Link::program);
+        self.link.set(link.map(|link| (id, link)));
+        Ok(program)
+    }
+
+    fn take_link(&self, id: u64) -> Result<Option<Link>> {
+        match self.link.take() {
+            Some((known, link)) if known == id => Ok(Some(link)),
+            _ => self.ledger.pins().link(id).lift(),
+        }
+    }
+
+    fn detach(&self, id: u64) -> Result<()> {
+        self.link.take();
+        self.ledger.pins().detach(id).lift()
     }
 
     /// What our link on a cgroup enforces, if it is pinned and attached and its program is one of ours.
@@ -216,53 +213,5 @@ impl Transaction<'_> {
     /// Whether the last record may not be in force yet.
     pub(crate) fn is_half_made(&self) -> bool {
         self.testimony().is_some_and(|testimony| testimony.applied < self.store.sequence())
-    }
-
-    /// All that shows that the store has lost something.
-    pub(crate) fn damage(&self) -> Result<Vec<Damage>> {
-        let mut damage = self.store.damage().to_vec();
-        let (id, stored) = (self.store.id().map(Uuid::into_bytes), self.store.sequence());
-        match self.testimony() {
-            Some(_) if id.is_none() => damage.extend(damage.is_empty().then_some(Damage::Deleted)),
-            Some(Testimony { store, .. }) if Some(store) != id => damage.push(Damage::Foreign),
-            Some(Testimony { applied, .. }) if applied > stored => damage.push(Damage::Behind { stored, applied }),
-            // The witness vouches that whatever follows the last record was never acknowledged.
-            Some(_) => {}
-            None => {
-                if let Some((offset, Tail::Garbled)) = self.store.tail() {
-                    damage.push(Damage::Unreadable { file: "journal", offset });
-                }
-                // With nothing to vouch for the store, it has to account for each filter that is left.
-                for id in self.ledger.pins().linked().lift()? {
-                    let Some(enforced) = self.enforced_on(id)? else { continue };
-                    if self.get(&self.key(id))?.and_then(|entry| Goal::of(&entry).ok()) != Some(enforced) {
-                        damage.push(Damage::Unexplained(id));
-                    }
-                }
-            }
-        }
-        Ok(damage)
-    }
-
-    pub(crate) fn check_sound(&self) -> Result<()> {
-        let damage = self.damage()?;
-        if damage.is_empty() { Ok(()) } else { Err(self.damaged(damage)) }
-    }
-
-    pub(crate) fn damaged(&self, damage: Vec<Damage>) -> Error {
-        Error::Damaged { folder: self.ledger.folder.clone(), damage }
-    }
-
-    /// Drops a torn tail and finishes a half-made change. The store must be sound.
-    pub(crate) fn settle(&mut self) -> Result<()> {
-        if let Some((offset, _)) = self.store.tail() {
-            self.guarded(|store| store.drop_tail())?;
-            let folder = Text(self.ledger.folder.display());
-            tracing::warn!("dropped an unacknowledged torn record at byte {offset} of the journal in {folder}");
-        }
-        if self.is_half_made() {
-            self.finish()?;
-        }
-        Ok(())
     }
 }

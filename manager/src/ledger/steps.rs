@@ -100,6 +100,7 @@ impl<'a> Steps<'a> {
 
     /// Loads every program that is needed, to go forward or back. Nothing in force changes.
     pub(super) fn prepare(transaction: &Transaction<'_>, updates: &'a [Update]) -> Result<Self> {
+        transaction.ledger.pins().prepare().lift()?;
         let (open, between) = Default::default();
         let mut programs = Programs { transaction, loader: None, open, last: None, between };
         let (mut taking, mut giving) = (Vec::new(), Vec::new());
@@ -140,10 +141,12 @@ impl<'a> Steps<'a> {
 impl Step<'_> {
     fn enforce(&self, transaction: &Transaction<'_>, filter: &Filter) -> Result<()> {
         let pins = transaction.ledger.pins();
-        let Some(program) = filter else { return pins.detach(self.id).lift() };
-        let enforced = match pins.link(self.id).lift()? {
+        let Some(program) = filter else { return transaction.detach(self.id) };
+        let enforced = match transaction.take_link(self.id)? {
             Some(link) if link.program() == Some(program.id()) => Ok(()),
-            Some(link) if link.program().is_some() => link.swap(program),
+            Some(link) if link.program().is_some() => {
+                link.swap(program).map(|link| transaction.link.set(Some((self.id, link))))
+            }
             _ => pins.attach(transaction.ledger.hierarchy.reopen(self.id, self.path)?.as_fd(), self.id, program),
         };
         // The kernel has several errors for a cgroup that is being removed.

@@ -8,7 +8,8 @@ use crate::cgroup::Located;
 use crate::change::{Action, Revocation};
 use crate::names::{Resolver, making_nodes};
 use crate::{
-    CgroupPath, Change, Error, LimitError, Name, Owner, Resolution, Result, Rule, Text, Verdict, Warning, decision,
+    Access, CgroupPath, Change, Designation, Error, LimitError, Name, Owner, Resolution, Result, Rule, Text, Verdict,
+    Warning, decision,
 };
 
 /// A change whose target and names have been looked up, which needs no lock.
@@ -43,6 +44,11 @@ impl Manager {
                 }));
                 let mut rules = Vec::with_capacity(policy.rules.len());
                 for ((verdict, device), position) in policy.rules.iter().zip(1..) {
+                    // Large policies are by number, and need none of what follows.
+                    if let Designation::Numbers(selector) = device.designation() {
+                        rules.push(Rule::new(*verdict, *selector, device.access().unwrap_or(Access::all())));
+                        continue;
+                    }
                     let rule = resolver.rule(*verdict, device).map_err(|error| match error {
                         Error::Invalid(why) => Error::Invalid(format!("rule {position}: {why}")),
                         Error::NoDevice(why) => Error::NoDevice(format!("rule {position}: {why}")),
@@ -50,13 +56,13 @@ impl Manager {
                     });
                     rules.push(making_nodes(rule?, false));
                 }
-                warnings.extend(rules.iter().filter_map(surprise));
+                warnings.extend(surprises(&rules));
                 Step::Set { default: policy.default, rules, persist: policy.persist, audit: policy.audit }
             }
             Action::Edit(verdict, devices) => {
                 let rules: Vec<_> =
                     devices.iter().map(|device| resolver.rule(verdict, device)).collect::<Result<_>>()?;
-                warnings.extend(rules.iter().filter_map(surprise));
+                warnings.extend(surprises(&rules));
                 if create_nodes {
                     let Located::Live(cgroup) = &located else {
                         return Err(Error::invalid("nodes need a running container"));
@@ -97,6 +103,10 @@ fn check(change: &Change) -> Result<()> {
         return Err(Error::invalid("only a deny looks for holders"));
     }
     if rules > MAX_RULES { Err(LimitError::Rules.into()) } else { Ok(()) }
+}
+
+fn surprises(rules: &[Rule]) -> impl Iterator<Item = Warning> {
+    rules.iter().filter(|rule| rule.verdict() == Verdict::Deny || rule.name().is_some()).filter_map(surprise)
 }
 
 fn surprise(rule: &Rule) -> Option<Warning> {

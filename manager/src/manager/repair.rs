@@ -23,6 +23,7 @@ impl Manager {
         // Without an inventory there is nothing to reserve, which the report says below.
         let undiscovered = resolver.drivers().and(resolver.inventory()).err();
         let mut transaction = self.ledger.begin(Intent::Mend { for_real: !self.dry_run })?;
+        transaction.sift();
         let mut damage = transaction.damage()?;
         let linked = self.ledger.pins().linked().lift()?;
         if damage.is_empty() {

@@ -1,9 +1,9 @@
 //! A batch is all or nothing, and takes access away everywhere before it gives any.
 
 use cgdev::{Change, Device, ErrorKind, Policy, Verdict};
-use cgdev_tests::{Attach, ForeignFilter, binary, has_program, require, sandbox};
+use cgdev_tests::{Attach, ForeignFilter, binary, cgdev, has_program, require, sandbox};
 
-use crate::fault::{Effect, at_each_step};
+use crate::fault::{Effect, Fault, at_each_step};
 use crate::footprint::{Footprint, pinned};
 
 fn device(text: &str) -> [Device; 1] {
@@ -100,4 +100,29 @@ fn changes_to_one_cgroup_apply_in_order_and_only_their_sum_is_ever_in_force() {
         assert_eq!(outcomes.unwrap().len(), 4);
     });
     assert_eq!((passing.permitted, kept.denied, probe.allows("c 60:2")), (0, 0, true));
+}
+
+#[test]
+fn a_half_made_batch_takes_before_it_gives_even_if_one_of_its_cgroups_has_gone() {
+    require!(has_program("strace"), "strace");
+    let sandbox = sandbox!();
+    let (manager, [taker, giver]) = (sandbox.manager(), ["taker", "giver"].map(|name| sandbox.cgroup(name)));
+    let probes = [&taker, &giver].map(|job| sandbox.probe(job));
+    let holders = || probes.each_ref().map(|probe| probe.allows("c 60:0"));
+    at_each_step(&["bpf"], Effect::Kill, |fault| {
+        let (nothing, gone) = (Policy::new(Verdict::Deny), sandbox.cgroup("gone"));
+        manager.batch([Change::set(&taker, nothing.clone()), Change::set(&giver, nothing)]).unwrap();
+        manager.allow(&giver, device("c 60:0")).unwrap();
+        let changes = [("allow", &taker), ("deny", &giver), ("deny", &gone)];
+        let args = changes.map(|(verdict, job)| [verdict.to_owned(), job.to_string(), "c 60:0".to_owned()]);
+        let before_the_swaps = Fault { call: "fdatasync", nth: 1, effect: Effect::Kill };
+        assert!(before_the_swaps.inflict(&sandbox, sandbox.command(binary("batch")).args(args.as_flattened())).1);
+        gone.remove();
+
+        let (_, reached) = fault.inflict(&sandbox, cgdev!(sandbox, "recover"));
+        assert_ne!(holders(), [true, true], "{fault:?}");
+        assert!(manager.recover().unwrap().is_clean());
+        assert_eq!(holders(), [true, false], "{fault:?}");
+        reached
+    });
 }

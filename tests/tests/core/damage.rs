@@ -54,6 +54,15 @@ impl<'a> Store<'a> {
     }
 }
 
+/// Makes the checksums of the frame that `bytes` start with right again.
+fn reseal(bytes: &mut [u8]) {
+    let length = u32::from_le_bytes(bytes[4..8].try_into().unwrap()) as usize;
+    for (at, covered) in [(8, 16..16 + length), (12, 0..12)] {
+        let checksum = crc32fast::hash(&bytes[covered]);
+        bytes[at..at + 4].copy_from_slice(&checksum.to_le_bytes());
+    }
+}
+
 /// Does the damage, and holds that it is reported, that no verdict changes, and that repair makes the store whole.
 fn is_survived(damage: impl FnOnce(&Store<'_>)) {
     let sandbox = sandbox!();
@@ -201,11 +210,7 @@ fn a_store_of_a_newer_format_is_refused_by_its_version_and_left_untouched() {
     let mut bytes = store.versions[2].clone();
     assert_eq!(bytes[16..18], [8, 1]);
     bytes[17] = 77;
-    let length = u32::from_le_bytes(bytes[4..8].try_into().unwrap()) as usize;
-    for (at, covered) in [(8, 16..16 + length), (12, 0..12)] {
-        let checksum = crc32fast::hash(&bytes[covered]);
-        bytes[at..at + 4].copy_from_slice(&checksum.to_le_bytes());
-    }
+    reseal(&mut bytes);
     store.write(bytes);
 
     let (job, before) = (store.job.to_string(), Footprint::of(&sandbox));
@@ -305,4 +310,23 @@ fn repair_names_a_policy_that_no_filter_confirms() {
     cgdev!(sandbox, "deny", absent, "/dev/zero").ok();
     store.write(backup);
     cgdev!(sandbox, "checkpoint", "repair").ok().says(format!("{} has no filter to confirm", absent.path()));
+}
+
+#[test]
+fn an_entry_with_a_sound_checksum_that_makes_no_sense_is_shown_and_repaired() {
+    let sandbox = sandbox!();
+    let store = Store::new(&sandbox);
+    let (job, mut bytes) = (&store.job, store.versions[2].clone());
+    let record = &mut bytes[store.versions[1].len()..];
+    // The verdict and the access of the base's rule.
+    let rule = record.windows(4).position(|fields| fields == [0x08, 1, 0x10, 7]).unwrap();
+    record[rule + 3] = 0x7f;
+    reseal(record);
+    store.write(bytes);
+
+    changes_nothing(&sandbox, 3, cgdev!(sandbox, "allow", job, "c 60:1")).says("checkpoint repair");
+    cgdev!(sandbox, "checkpoint", "dump").output().says(format!("the entry of {} is unreadable", job.path()));
+    cgdev!(sandbox, "checkpoint", "repair").ok();
+    cgdev!(sandbox, "deny", job, "c 60:9").ok();
+    assert_eq!(sandbox.probe(job).verdicts(REQUESTS), VERDICTS);
 }

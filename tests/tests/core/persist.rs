@@ -1,8 +1,9 @@
 //! A persistent policy is kept by path.
 
 use cgdev::Status;
-use cgdev_tests::{cgdev, sandbox};
+use cgdev_tests::{cgdev, has_program, require, sandbox};
 
+use crate::fault::{Effect, Fault};
 use crate::footprint::changes_nothing;
 
 #[test]
@@ -105,4 +106,38 @@ fn one_whose_path_turns_out_to_be_a_file_stops_nothing_and_can_be_removed() {
     cgdev!(sandbox, "recover").ok();
     cgdev!(sandbox, "remove", file).ok();
     assert!(sandbox.manager().list().unwrap().is_empty());
+}
+
+#[test]
+fn a_change_to_a_namesake_in_another_cgroup_namespace_leaves_it_alone() {
+    let sandbox = sandbox!();
+    let (job, top) = (sandbox.root().join("job"), sandbox.cgroup("nested"));
+    let namesake = top.child(job.path().trim_start_matches('/'));
+    cgdev!(sandbox, "set", job, "--persist").ok();
+    let link = sandbox.path("moving");
+    std::os::unix::fs::symlink("/dev/zero", &link).unwrap();
+    crate::container::contained(cgdev!(sandbox, "set", job.path(), "--allow", link), &top).ok();
+
+    // Recovery on the host rewrites the namesake's entry, under the path that it has in the namespace.
+    std::fs::remove_file(&link).unwrap();
+    std::os::unix::fs::symlink("/dev/full", &link).unwrap();
+    cgdev!(sandbox, "recover").ok();
+    assert!(sandbox.probe(&namesake).allows("/dev/full"));
+    cgdev!(sandbox, "show", job).ok().says("pending");
+}
+
+#[test]
+fn one_that_cannot_be_recorded_stops_no_other() {
+    require!(has_program("strace"), "strace");
+    let sandbox = sandbox!();
+    let jobs = ["a", "b", "c"].map(|name| sandbox.root().join(name));
+    for job in &jobs {
+        cgdev!(sandbox, "set", job, "--persist").ok();
+    }
+    jobs.iter().for_each(|job| job.create());
+    let fault = Fault { call: "pwrite64", nth: 1, effect: Effect::Fail("ENOSPC") };
+    fault.inflict(&sandbox, cgdev!(sandbox, "recover")).0.exited(4).says("No space left").omits("not found");
+    assert!(jobs.iter().all(|job| !sandbox.probe(job).allows("c 60:0")));
+    let entries = cgdev::Checkpoint::read(&sandbox.config()).unwrap().entries;
+    assert_eq!(entries.iter().filter(|entry| entry.cgroup_id.is_some()).count(), 2);
 }

@@ -1,0 +1,143 @@
+//! Tells a half-made change from damage, finishes the one and rebuilds after the other.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use cgdev_ebpf::Testimony;
+use cgdev_state::Key;
+use uuid::Uuid;
+
+use super::steps::Steps;
+use super::{Goal, Transaction, Update};
+use crate::error::Lift;
+use crate::{CgroupPath, Damage, Error, Result, Text};
+
+impl Transaction<'_> {
+    /// With the wrong pin folder, every filter would seem lost and be attached a second time, or be left in force.
+    pub(super) fn check_pins_are_lost(&self) -> Result<()> {
+        let Some(id) = self.store.id().filter(|_| self.store.keys().iter().any(|key| self.live_id(key).is_some()))
+        else {
+            return Ok(());
+        };
+        // Pins that have just been deleted take the kernel a moment to free.
+        let start = Instant::now();
+        while cgdev_ebpf::is_witnessed(id.into_bytes(), self.boot.into_bytes()) {
+            if start.elapsed() > Duration::from_secs(5) {
+                let (folder, pins) = (Text(self.ledger.folder.display()), Text(self.ledger.pins().root().display()));
+                return Err(Error::System {
+                    message: format!(
+                        "the pins of the store in {folder} are not in {pins}; name their folder with --bpffs"
+                    ),
+                    os_error: None,
+                });
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
+    }
+
+    /// Counts the entries that do not decode as damage, and leaves them out.
+    pub(crate) fn sift(&mut self) {
+        self.store.sift();
+    }
+
+    /// All that shows that the store has lost something.
+    pub(crate) fn damage(&self) -> Result<Vec<Damage>> {
+        let mut damage = self.store.damage().to_vec();
+        let (id, stored) = (self.store.id().map(Uuid::into_bytes), self.store.sequence());
+        match self.testimony() {
+            Some(_) if id.is_none() => damage.extend(damage.is_empty().then_some(Damage::Deleted)),
+            Some(Testimony { store, .. }) if Some(store) != id => damage.push(Damage::Foreign),
+            Some(Testimony { applied, .. }) if applied > stored => damage.push(Damage::Behind { stored, applied }),
+            // The witness vouches that whatever follows the last record was never acknowledged.
+            Some(_) => {}
+            None => {
+                damage.extend(self.store.garbled_tail());
+                // With nothing to vouch for the store, it has to account for each filter that is left.
+                for id in self.ledger.pins().linked().lift()? {
+                    let Some(enforced) = self.enforced_on(id)? else { continue };
+                    if self.get(&self.key(id))?.and_then(|entry| Goal::of(&entry).ok()) != Some(enforced) {
+                        damage.push(Damage::Unexplained(id));
+                    }
+                }
+            }
+        }
+        Ok(damage)
+    }
+
+    pub(crate) fn check_sound(&self) -> Result<()> {
+        let damage = self.damage()?;
+        if damage.is_empty() { Ok(()) } else { Err(self.damaged(damage)) }
+    }
+
+    pub(crate) fn damaged(&self, damage: Vec<Damage>) -> Error {
+        Error::Damaged { folder: self.ledger.folder.clone(), damage }
+    }
+
+    /// Drops a torn tail and finishes a half-made change. The store must be sound.
+    pub(crate) fn settle(&mut self) -> Result<()> {
+        if let Some((offset, _)) = self.store.tail() {
+            self.guarded(|store| store.drop_tail())?;
+            let folder = Text(self.ledger.folder.display());
+            tracing::warn!("dropped an unacknowledged torn record at byte {offset} of the journal in {folder}");
+        }
+        if self.is_half_made() {
+            self.finish()?;
+        }
+        Ok(())
+    }
+
+    /// Puts the last record in force, which its writer did not live to do.
+    fn finish(&mut self) -> Result<()> {
+        self.guarded(|store| store.sync())?;
+        self.enforce_unapplied()?;
+        self.testify()
+    }
+
+    fn enforce_unapplied(&self) -> Result<()> {
+        let applied = self.testimony().map_or(0, |testimony| testimony.applied);
+        let keys = self.store.touched_since(applied).map_or_else(|| self.store.keys(), <[Key]>::to_vec);
+        let mut updates = Vec::new();
+        for (id, key) in keys.iter().filter_map(|key| Some((self.live_id(key)?, key))) {
+            updates.push(match self.get(key)? {
+                // Left in, it would have the others applied one by one below, and not take before they give.
+                Some(entry) if matches!(self.cgroup_of(key, &entry.path), Ok(None)) => continue,
+                Some(entry) => Update::write(id, entry)?,
+                None => Update { id: Some(id), path: CgroupPath::new(format!("id {id}")), after: None, stored: true },
+            });
+        }
+        let enforce = |updates: &[Update]| Steps::prepare(self, updates)?.take(self).map_err(|failure| failure.error);
+        if enforce(&updates).is_err() {
+            // One cgroup that has just gone, or refuses a filter, must not stop the others, nor every later change.
+            for update in updates.chunks(1) {
+                match enforce(update) {
+                    Ok(()) | Err(Error::NoCgroup(_)) => {}
+                    Err(error @ Error::AttachRefused { .. }) => {
+                        tracing::warn!("an interrupted change is not in force: {error}")
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the store anew after a failed sync, whose pages the kernel may have marked clean and never written.
+    pub(crate) fn regain_trust(&mut self) -> Result<()> {
+        // A snapshot no longer says which entries the last record removed, so their filters go first.
+        self.enforce_unapplied()?;
+        self.guarded(|store| store.compact())?;
+        self.testify()
+    }
+
+    /// Replaces a damaged store with what is readable of it and `mended`, and gives where the old files are kept.
+    pub(crate) fn rebuild(&mut self, mended: &[Update]) -> Result<Option<PathBuf>> {
+        if !self.writing {
+            return Ok(None);
+        }
+        let (record, applied) = (self.record(mended, None), self.testimony().map_or(0, |testimony| testimony.applied));
+        let kept = self.guarded(|store| store.rebuild(record, applied))?;
+        self.establish()?;
+        self.testify().map(|()| kept)
+    }
+}
