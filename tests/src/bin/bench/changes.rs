@@ -21,12 +21,9 @@ pub fn run(sandbox: &Sandbox) -> Result<()> {
     };
     let mut file = File::options().create_new(true).append(true).open(sandbox.path("bare"))?;
     let mut append = |_| time(|| file.write_all(&[1; 256]).and_then(|()| file.sync_data()));
-    let [bare, small, medium, large] =
-        in_turns(300, [&mut append, &mut change(16), &mut change(1024), &mut change(10_000)])?;
+    let [bare, small, medium] = in_turns(300, [&mut append, &mut change(16), &mut change(1024)])?;
     let against = "an append and `fdatasync`";
     ratio("A new policy of 16 rules", &small, against, &bare, Goal::None);
-    ratio("A new policy of 1,024 rules", &medium, against, &bare, Goal::None);
-    ratio("A new policy of 10,000 rules", &large, against, &bare, Goal::None);
     ratio("A new policy of 1,024 rules", &medium, "one of 16", &small, Goal::within(3.0));
 
     // Two other cgroups keep both tables loaded.

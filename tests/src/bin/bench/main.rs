@@ -1,48 +1,79 @@
 //! The benchmark behind `cargo xtask bench`. Every figure is a ratio of two things that were measured in turns.
 
 mod accelerators;
+mod against_runc;
 mod changes;
+mod chart;
 mod daemon;
+mod growth;
 mod opens;
 mod questions;
 mod rules;
+mod runc;
 mod scale;
 mod table;
 mod timing;
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 use cgdev_tests::Sandbox;
-use clap::{Parser, ValueEnum};
+use clap::{Parser, Subcommand, ValueEnum};
 
 /// Measures cgdev in scratch cgroups. The store is in the temporary folder, so set TMPDIR to one on a real disk.
 #[derive(Parser)]
 struct Args {
     /// The parts to run [default: all]
     parts: Vec<Part>,
-    /// Time opens of this node on request, as a child of the benchmark
-    #[arg(long, hide = true)]
-    open: Option<std::path::PathBuf>,
+    /// The runc to compare with
+    #[arg(long, value_name = "PROGRAM", default_value = "runc")]
+    runc: PathBuf,
+    /// How many containers runc starts for each goal. A 99th percentile needs 100
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Draw the comparison with runc in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    #[command(subcommand)]
+    child: Option<Child>,
+}
+
+/// What the benchmark has a process of its own do.
+#[derive(Subcommand)]
+enum Child {
+    /// Time opens of a node on request
+    #[command(hide = true)]
+    Open { node: PathBuf },
+    /// Print the memory that a piece of work takes
+    #[command(hide = true)]
+    Weigh { work: growth::Work, rules: usize, cgroup: cgdev::Target },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
+    Runc,
     Changes,
     Opens,
     Questions,
     Accelerators,
     Scale,
+    Growth,
     Daemon,
 }
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    if let Some(node) = args.open {
-        return opens::serve(&node);
+    match &args.child {
+        Some(Child::Open { node }) => return opens::serve(node),
+        Some(Child::Weigh { work, rules, cgroup }) => return growth::serve(*work, *rules, cgroup),
+        None => {}
     }
     table::heading()?;
     for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
         let mut sandbox = Sandbox::new().context("the benchmark needs root and cgroup2")?;
         match part {
+            Part::Runc => against_runc::run(&sandbox, &args.runc, args.rounds.into(), args.chart.as_deref()),
+            Part::Growth => growth::run(&sandbox),
             Part::Changes => changes::run(&sandbox),
             Part::Opens => opens::run(&sandbox),
             Part::Questions => questions::run(&sandbox),

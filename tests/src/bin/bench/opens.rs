@@ -44,7 +44,7 @@ pub fn run(sandbox: &Sandbox) -> Result<()> {
 
     // One process moves between the cgroups: two differ by more than a filter does, just by where their memory lies.
     let mut command = Command::new(std::env::current_exe()?);
-    let mut child = command.args(["--open", "/dev/null"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let mut child = command.args(["open", "/dev/null"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let pipes = std::cell::RefCell::new(
         child.stdin.take().zip(child.stdout.take().map(BufReader::new)).expect("both are piped"),
     );

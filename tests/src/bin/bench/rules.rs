@@ -1,15 +1,30 @@
 //! The policies that are measured.
 
-use cgdev::{Access, Device, DeviceType, Node, Policy, Verdict};
+use cgdev::{Access, Device, DeviceType, Node, Policy, Selector, Verdict};
 
-/// Default deny, and `count` allows of devices scattered over all majors and minors. Each seed gives another table.
-pub fn scattered(count: usize, seed: usize) -> Policy {
+/// Devices scattered over all majors and minors. Each seed gives others.
+pub fn scattered_nodes(count: usize, seed: usize) -> impl Iterator<Item = Node> {
     let mut random = fastrand::Rng::with_seed((seed << 20 | count) as u64);
-    (0..count).fold(Policy::new(Verdict::Deny), |policy, _| {
-        let node = Node::new(DeviceType::Char, random.u32(512..4096), random.u32(..1 << 20))
-            .expect("the numbers are in range");
-        policy.allow(Device::new(node, Access::READ | Access::WRITE))
-    })
+    let mut node = move || Node::new(DeviceType::Char, random.u32(512..4096), random.u32(..1 << 20));
+    (0..count).map(move |_| node().expect("the numbers are in range"))
+}
+
+/// Default deny, and an allow of each of the [`scattered_nodes`].
+pub fn scattered(count: usize, seed: usize) -> Policy {
+    allowing(scattered_nodes(count, seed).map(Selector::from))
+}
+
+/// Rules `*:N` and `N:*` in turns. Each of the first kind reaches into every row that one of the second starts.
+pub fn crossed(count: usize, seed: usize) -> Policy {
+    allowing(scattered_nodes(count, seed).enumerate().map(|(index, node)| {
+        let (major, minor) = if index % 2 == 0 { (None, Some(node.minor())) } else { (Some(node.major()), None) };
+        Selector::new(Some(node.device_type()), major, minor).expect("the numbers are in range")
+    }))
+}
+
+fn allowing(selectors: impl Iterator<Item = Selector>) -> Policy {
+    let devices = selectors.map(|selector| Device::new(selector, Access::READ | Access::WRITE));
+    devices.fold(Policy::new(Verdict::Deny), Policy::allow)
 }
 
 /// One device with no driver.

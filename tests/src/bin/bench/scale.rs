@@ -17,12 +17,27 @@ pub struct Fleet {
 
 impl Fleet {
     pub fn new(sandbox: &Sandbox, size: usize) -> Result<Self> {
-        let (name, mut config) = (format!("fleet-{size}"), sandbox.config());
-        (config.state_dir, config.bpffs) = (sandbox.path(&name), Some(sandbox.pins_dir().with_file_name(&name)));
+        let name = format!("fleet-{size}");
+        let config = Self::config(sandbox, &name);
         let cgroups: Vec<_> = (0..size).map(|index| sandbox.cgroup(format!("{name}/{index}"))).collect();
         let manager = Manager::open(config.clone())?;
         manager.batch(cgroups.iter().map(|cgroup| Change::set(cgroup, Policy::standard())))?;
         Ok(Self { config, manager, cgroups })
+    }
+
+    /// A store and pins under this name.
+    pub fn config(sandbox: &Sandbox, name: &str) -> Config {
+        let mut config = sandbox.config();
+        (config.state_dir, config.bpffs) = (sandbox.path(name), Some(sandbox.pins_dir().with_file_name(name)));
+        config
+    }
+
+    /// A new manager's first call, as after a restart.
+    pub fn recover(&self) -> Result<std::time::Duration> {
+        time(|| {
+            ensure!(Manager::open(self.config.clone())?.recover()?.findings.is_empty(), "the cgroups are intact");
+            Ok(())
+        })
     }
 
     fn change(&self, round: usize) -> Result<std::time::Duration> {
@@ -57,14 +72,5 @@ pub fn run(sandbox: &Sandbox) -> Result<()> {
     };
     let [batch, singles] = in_turns(9, [&mut together, &mut singly])?;
     ratio("A batch giving 1,000 cgroups one policy", &batch, "1,000 single changes", &singles, Goal::Faster(3.0));
-
-    let recover = |fleet: &Fleet| {
-        time(|| {
-            ensure!(Manager::open(fleet.config.clone())?.recover()?.findings.is_empty(), "the cgroups are intact");
-            Ok(())
-        })
-    };
-    let [all, tenth] = in_turns(9, [&mut |_| recover(&many), &mut |_| recover(&thousand)])?;
-    ratio("Recovery of 10,000 intact cgroups", &all, "of 1,000", &tenth, Goal::None);
     Ok(())
 }

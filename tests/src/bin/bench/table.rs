@@ -12,6 +12,8 @@ pub enum Goal {
     None,
     /// At most this many times the other's time, and this much more.
     Within(f64, Duration),
+    /// None, and shown as how many times faster it is.
+    Lead,
     /// At least this many times faster.
     Faster(f64),
 }
@@ -38,6 +40,7 @@ pub fn ratio(work: &str, ours: &Sample, against: &str, theirs: &Sample, goal: Go
     let ratio = ours.median().div_duration_f64(theirs.median());
     let (shown, goal) = match goal {
         Goal::None => (format!("{ratio:.2}"), String::new()),
+        Goal::Lead => (format!("{:.1} times faster", 1.0 / ratio), String::new()),
         Goal::Faster(factor) => (
             format!("{:.1} times faster", 1.0 / ratio),
             judged(format!("{factor} times faster"), 1.0 / ratio >= factor),
@@ -53,6 +56,13 @@ pub fn ratio(work: &str, ours: &Sample, against: &str, theirs: &Sample, goal: Go
     println!("| {work} | {} | {against} | {} | {shown} | {goal} |", times(ours), times(theirs));
 }
 
+/// A row for two amounts of memory, in KiB.
+pub fn memory_ratio(work: &str, ours: u64, against: &str, theirs: u64, within: f64) {
+    let (ratio, mib) = (ours as f64 / theirs as f64, |kib| format!("{:.1} MiB", kib as f64 / 1024.0));
+    let goal = judged(format!("within {within}"), ratio <= within);
+    println!("| {work} | {} | {against} | {} | {ratio:.2} | {goal} |", mib(ours), mib(theirs));
+}
+
 /// A row for something that is counted rather than timed.
 pub fn amount(work: &str, amount: &str, goal: &str, met: bool) {
     println!("| {work} | {amount} | | | | {} |", judged(goal.to_owned(), met));
@@ -62,12 +72,20 @@ fn judged(goal: String, met: bool) -> String {
     format!("{goal}: {}", if met { "met" } else { "**missed**" })
 }
 
-fn times(sample: &Sample) -> String {
-    let short = |time: Duration| match time.as_secs_f64() * 1e6 {
+pub fn thousands(number: usize) -> String {
+    if number < 1000 { number.to_string() } else { format!("{},{:03}", thousands(number / 1000), number % 1000) }
+}
+
+pub fn short(time: Duration) -> String {
+    match time.as_secs_f64() * 1e6 {
         micros if micros < 10.0 => format!("{micros:.2} µs"),
-        micros if micros < 1000.0 => format!("{micros:.0} µs"),
-        micros if micros < 10_000.0 => format!("{:.2} ms", micros / 1000.0),
-        micros => format!("{:.0} ms", micros / 1000.0),
-    };
+        micros if micros < 1e3 => format!("{micros:.0} µs"),
+        micros if micros < 1e4 => format!("{:.2} ms", micros / 1e3),
+        micros if micros < 1e6 => format!("{:.0} ms", micros / 1e3),
+        micros => format!("{:.2} s", micros / 1e6),
+    }
+}
+
+fn times(sample: &Sample) -> String {
     short(sample.median()) + &sample.p99().map(|p99| format!(" ({})", short(p99))).unwrap_or_default()
 }

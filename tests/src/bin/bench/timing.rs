@@ -25,6 +25,11 @@ impl Sample {
 
 /// Runs each piece of work `rounds` times, after one round that warms caches and does not count.
 pub fn in_turns<const N: usize>(rounds: usize, works: [Work<'_>; N]) -> Result<[Sample; N]> {
+    in_bursts(rounds, works.map(|work| (1, work)))
+}
+
+/// Like [`in_turns`], with each piece of work done the given number of times in its turn.
+pub fn in_bursts<const N: usize>(rounds: usize, mut works: [(usize, Work<'_>); N]) -> Result<[Sample; N]> {
     let mut times = [(); N].map(|()| Vec::new());
     let mut random = fastrand::Rng::with_seed(1);
     let mut order: [usize; N] = std::array::from_fn(|index| index);
@@ -32,8 +37,11 @@ pub fn in_turns<const N: usize>(rounds: usize, works: [Work<'_>; N]) -> Result<[
         // The kernel frees the last filter in the background, which must not always slow the same neighbour.
         random.shuffle(&mut order);
         for index in order {
-            let time = works[index](round)?;
-            times[index].extend((round > 0).then_some(time));
+            let (burst, work) = &mut works[index];
+            for number in round * *burst..(round + 1) * *burst {
+                let time = work(number)?;
+                times[index].extend((round > 0).then_some(time));
+            }
         }
     }
     Ok(times.map(|mut times| {

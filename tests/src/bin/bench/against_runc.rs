@@ -1,0 +1,46 @@
+//! A whole durable change, and recovery, against the time that runc spends in `bpf(2)` on the same rules.
+
+use std::path::Path;
+
+use anyhow::Result;
+use cgdev_tests::Sandbox;
+
+use crate::chart::{self, Point};
+use crate::rules::scattered;
+use crate::runc::Runc;
+use crate::scale::Fleet;
+use crate::table::{Goal, ratio, thousands};
+use crate::timing::{in_bursts, time};
+
+/// The number of rules, and how many times faster than runc they are to be put in force.
+const SIZES: [(usize, Option<f64>); 5] =
+    [(16, Some(2.0)), (128, None), (1024, Some(100.0)), (4096, None), (10_000, Some(200.0))];
+
+/// Changes for each container that runc starts. The first finds the caches as runc has left them.
+const BURST: usize = 10;
+
+pub fn run(sandbox: &Sandbox, runc: &Path, rounds: usize, chart: Option<&Path>) -> Result<()> {
+    let (manager, runc) = (sandbox.manager(), Runc::new(runc, sandbox)?);
+    let (name, mut points) = (runc.name()?, Vec::new());
+    for (rules, factor) in SIZES {
+        let cgroup = sandbox.cgroup(format!("ours-{rules}"));
+        let mut change = |seed| {
+            let policy = scattered(rules, seed);
+            time(|| manager.set(&cgroup, policy))
+        };
+        let rounds = if factor.is_some() { rounds } else { rounds.div_ceil(5) };
+        let [ours, theirs] =
+            in_bursts(rounds, [(BURST, &mut change), (1, &mut |round| runc.load(rules, round * BURST))])?;
+        let work = format!("A new policy of {} rules", thousands(rules));
+        ratio(&work, &ours, &name, &theirs, factor.map_or(Goal::Lead, Goal::Faster));
+        points.push(Point { rules, ours: ours.median(), theirs: theirs.median() });
+    }
+    chart.map_or(Ok(()), |path| chart::draw(path, &name, &points))?;
+
+    let fleet = Fleet::new(sandbox, 10_000)?;
+    let [ours, theirs] =
+        in_bursts(rounds, [(1, &mut |_| fleet.recover()), (1, &mut |round| Ok(runc.load(16, round)? * 10_000))])?;
+    let against = format!("10,000 times {name} at 16 rules");
+    ratio("Recovery of 10,000 intact cgroups", &ours, &against, &theirs, Goal::Faster(30.0));
+    Ok(())
+}
