@@ -14,7 +14,8 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use tempfile::TempDir;
 
-use crate::report::{Event, PROGRAMS, Reader, Reporter, SLOTS_PIN};
+use crate::loader::REPORTERS_PIN;
+use crate::report::{Event, PROGRAMS, Reader, Reporter};
 
 /// Set aside for local use, so no driver has it.
 pub(super) const MAJOR: u32 = 60;
@@ -46,7 +47,7 @@ impl Rig {
         rig.cgroups = Some(TempDir::with_prefix_in("cgdev-test-", cgroup2.expect("no cgroup2 mount")).unwrap());
 
         let slots = aya_obj::Map::new_from_params(MapType::ProgramArray as u32, 4, 4, 2, 0);
-        MapData::create(slots, SLOTS_PIN, None).unwrap().pin(rig.path("maps").join(SLOTS_PIN)).unwrap();
+        MapData::create(slots, REPORTERS_PIN, None).unwrap().pin(rig.path("maps").join(SLOTS_PIN)).unwrap();
         Some(rig)
     }
 
@@ -64,7 +65,7 @@ impl Rig {
 
     /// The id of the program in a slot.
     pub(super) fn in_slot(&self, slot: u32) -> u32 {
-        let slots = Map::Array(MapData::from_pin(self.path("maps").join(SLOTS_PIN)).unwrap());
+        let slots = Map::Array(MapData::from_pin(self.path("maps").join(REPORTERS_PIN)).unwrap());
         aya::maps::Array::<_, u32>::try_from(slots).unwrap().get(&slot, 0).unwrap()
     }
 

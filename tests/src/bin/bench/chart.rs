@@ -31,7 +31,7 @@ pub fn draw(path: &Path, runc: &str, points: &[Point]) -> Result<()> {
         .label_style(font(15))
         .x_desc("rules")
         .x_label_formatter(&|&rules| thousands(rules as usize))
-        .y_label_formatter(&|&seconds| format!("{:?}", Duration::from_micros((seconds * 1e6).round() as u64)))
+        .y_label_formatter(&|&seconds: &f64| format!("{:?}", Duration::from_micros((seconds * 1e6).round() as u64)))
         .draw()?;
 
     let theirs = (format!("{runc}: its bpf(2) calls alone"), RGBColor(213, 94, 0), -20, false);
