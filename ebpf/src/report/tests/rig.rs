@@ -47,7 +47,7 @@ impl Rig {
         rig.cgroups = Some(TempDir::with_prefix_in("cgdev-test-", cgroup2.expect("no cgroup2 mount")).unwrap());
 
         let slots = aya_obj::Map::new_from_params(MapType::ProgramArray as u32, 4, 4, 2, 0);
-        MapData::create(slots, REPORTERS_PIN, None).unwrap().pin(rig.path("maps").join(SLOTS_PIN)).unwrap();
+        MapData::create(slots, REPORTERS_PIN, None).unwrap().pin(rig.path("maps").join(REPORTERS_PIN)).unwrap();
         Some(rig)
     }
 
