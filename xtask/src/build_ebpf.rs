@@ -3,13 +3,14 @@
 //! The object is checked in so that users need only stable Rust. The same sources and tools give the same bytes in any
 //! folder, which is how `--check` tells that it is stale.
 
+use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::workspace;
+use crate::{system, workspace};
 
 /// Another compiler gives other bytes.
 const RUST_VERSION: &str = "1.95.0";
@@ -39,20 +40,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let shell = Shell::new()?;
+    let (shell, cargo) = (Shell::new()?, workspace::cargo());
     shell.change_dir(workspace::root().join(CRATE));
     let compiler = cmd!(shell, "rustc --version").read()?;
     ensure!(
         compiler.split(' ').nth(1) == Some(RUST_VERSION),
         "the reporter needs Rust {RUST_VERSION}, not {compiler}; run `cargo +{RUST_VERSION} xtask build-ebpf`"
     );
-    let cache = cache_folder()?;
-    let linker = linker(&shell, &cache)?;
-    let library = library_sources(&shell, &cache)?;
+    let linker = linker(&shell, &workspace::cache_dir()?)?;
 
-    // `core` has to be built for this target, which stable Cargo does only on these terms.
-    shell.set_var("RUSTC_BOOTSTRAP", "1");
-    shell.set_var("__CARGO_TESTS_ONLY_SRC_ROOT", &library);
+    // No toolchain comes with `core` for this target.
+    for (name, value) in build_std_variables(&shell)? {
+        shell.set_var(name, value);
+    }
     shell.set_var("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &linker);
     // This form overrides any flags of the caller's.
     shell.set_var("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"));
@@ -61,15 +61,15 @@ pub fn run(args: Args) -> Result<()> {
 
     let target_dir = workspace::target_dir().join("reporter");
     let options = ["--quiet", "--locked", "--release", "--target", TARGET, "-Zbuild-std=core"];
-    cmd!(shell, "cargo build {options...} --target-dir {target_dir}").run()?;
+    cmd!(shell, "{cargo} build {options...} --target-dir {target_dir}").run()?;
     let built = shell.read_binary_file(target_dir.join(TARGET).join("release/reporter"))?;
     let object = workspace::root().join(OBJECT);
     let is_current = fs::read(&object).is_ok_and(|checked_in| checked_in == built);
 
     if args.check {
         ensure!(is_current, "{OBJECT} is stale; run `cargo xtask build-ebpf` and commit the result");
-        cmd!(shell, "cargo fmt --check").run()?;
-        cmd!(shell, "cargo clippy {options...} --target-dir {target_dir} -- -D warnings").run()?;
+        cmd!(shell, "{cargo} fmt --check").run()?;
+        cmd!(shell, "{cargo} clippy {options...} --target-dir {target_dir} -- -D warnings").run()?;
     } else if !is_current {
         shell.write_file(object, built)?;
     }
@@ -77,11 +77,10 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Where the tools are kept between runs and checkouts.
-fn cache_folder() -> Result<PathBuf> {
-    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache = chosen.or_else(|| Some(env::home_dir()?.join(".cache")));
-    Ok(cache.context("no folder to keep the tools in; set XDG_CACHE_HOME")?.join("cgdev"))
+/// The terms on which stable Cargo takes `-Zbuild-std`. It fetches the standard library's sources if need be.
+pub fn build_std_variables(shell: &Shell) -> Result<[(&'static str, OsString); 2]> {
+    let library = library_sources(shell, &workspace::cache_dir()?)?;
+    Ok([("RUSTC_BOOTSTRAP", "1".into()), ("__CARGO_TESTS_ONLY_SRC_ROOT", library.into())])
 }
 
 /// The path of `bpf-linker`, which is built on first use.
@@ -89,7 +88,8 @@ fn linker(shell: &Shell, cache: &Path) -> Result<PathBuf> {
     let root = cache.join(format!("bpf-linker-{LINKER_VERSION}"));
     let linker = root.join("bin/bpf-linker");
     if !linker.exists() {
-        cmd!(shell, "cargo install bpf-linker --locked --version {LINKER_VERSION} --root {root}").run()?;
+        let cargo = workspace::cargo();
+        cmd!(shell, "{cargo} install bpf-linker --locked --version {LINKER_VERSION} --root {root}").run()?;
     }
     Ok(linker)
 }
@@ -102,7 +102,7 @@ fn library_sources(shell: &Shell, cache: &Path) -> Result<PathBuf> {
     if let Some(present) = [&toolchain, &conda].into_iter().find(|library| library.join("Cargo.lock").exists()) {
         return Ok(present.clone());
     }
-    if cmd!(shell, "micromamba --version").quiet().ignore_stdout().run().is_ok() {
+    if system::has_program("micromamba") {
         let options = ["--yes", "--quiet", "--no-deps", "--channel", "conda-forge"];
         cmd!(shell, "micromamba create {options...} --prefix {prefix} rust-src={RUST_VERSION}").run()?;
         return Ok(conda);

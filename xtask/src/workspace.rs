@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use xshell::Shell;
 
 /// The folder of the workspace's manifest.
@@ -16,6 +16,13 @@ pub fn root() -> PathBuf {
 pub fn target_dir() -> PathBuf {
     let built_into = env::current_exe().ok().and_then(|exe| Some(exe.parent()?.parent()?.to_owned()));
     built_into.unwrap_or_else(|| root().join("target"))
+}
+
+/// Where tools and images are kept between runs and checkouts.
+pub fn cache_dir() -> Result<PathBuf> {
+    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache = chosen.or_else(|| Some(env::home_dir()?.join(".cache")));
+    Ok(cache.context("no folder to keep tools in; set XDG_CACHE_HOME")?.join("cgdev"))
 }
 
 /// The cargo that started this program.

@@ -1,0 +1,52 @@
+//! `cargo xtask install-test`: tries each way to install or embed cgdev, outside the checkout.
+
+mod aarch64;
+mod crates;
+mod outside;
+mod package;
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+use self::outside::Outside;
+
+/// What to try.
+#[derive(clap::Args)]
+pub struct Args {
+    /// All of them, if none is named
+    #[arg(value_name = "PART")]
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Part {
+    /// `cargo install --git` of the last commit
+    Git,
+    /// The command, from the crates of `cargo package`
+    Crates,
+    /// The library in another crate, with its default features off
+    Embed,
+    /// `cargo check` for aarch64
+    Aarch64,
+    /// The Debian package and the tarball, in a guest
+    Package,
+}
+
+/// Runs the parts, and stops at the first that fails.
+pub fn run(Args { parts }: Args) -> Result<()> {
+    for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
+        let (start, outside) = (Instant::now(), Outside::new()?);
+        match part {
+            Part::Git => crates::install_from_git(&outside),
+            Part::Crates => crates::build_command(&outside),
+            Part::Embed => crates::embed_library(&outside),
+            Part::Aarch64 => aarch64::check(&outside),
+            Part::Package => package::try_in_guest(&outside),
+        }
+        .with_context(|| format!("{part:?} failed"))?;
+        eprintln!("{part:?} passed in {:.0?}", start.elapsed());
+    }
+    Ok(())
+}
