@@ -1,0 +1,64 @@
+//! Runs the pages that need neither systemd nor a runtime. `tests/vm/recipes.rs` runs the one that does.
+
+use std::fs;
+
+use cgdev_tests::{Invocation, Sandbox, binary, sandbox};
+
+use crate::{page, read};
+
+/// Makes a sandbox look like a new host with an empty cgroup `/jobs/17`, so that commands run as they are written.
+///
+/// Its cgroups are the sandbox's, cgdev's default folders are private, and systemd's sockets are out of sight. The
+/// sandbox or the binary may be below one of the folders that are covered, so both are bound elsewhere first.
+const NEW_HOST: &str = r#"
+    mount -t tmpfs -o mode=755 tmpfs /run
+    mkdir /run/bin /run/sandbox
+    touch /run/bin/cgdev
+    mount --bind "$1" /run/bin/cgdev
+    mount --rbind "$2" /run/sandbox
+    mount --bind /run/sandbox/lib /var/lib
+    mount -t tmpfs tmpfs /var/tmp
+    mount -t bpf -o mode=700 bpf /sys/fs/bpf
+    umount --lazy /sys/fs/cgroup
+    mount -t cgroup2 none /sys/fs/cgroup
+    mkdir -p /sys/fs/cgroup/jobs/17
+    cd /var/tmp
+    shift 2
+    PATH=/run/bin:$PATH CGDEV_BPFFS=/sys/fs/bpf/cgdev exec bash "$@"
+"#;
+
+fn bash(sandbox: &Sandbox) -> Invocation {
+    fs::create_dir_all(sandbox.path("lib")).unwrap();
+    let unshare = Invocation::new("unshare").args(["--cgroup", "--mount", "sh", "-ec", NEW_HOST, "sh"]);
+    unshare.arg(binary("cgdev")).arg(sandbox.path("")).inside(&sandbox.cgroup("host"))
+}
+
+macro_rules! pages {
+    ($($test:ident: $path:literal,)*) => {
+        pub const PAGES: &[&str] = &[$($path),*];
+        $(
+            #[test]
+            fn $test() {
+                let sandbox = sandbox!();
+                page::run(&read($path), bash(&sandbox)).unwrap_or_else(|difference| panic!("{}: {difference}", $path));
+            }
+        )*
+    };
+}
+
+pages! {
+    the_readme_shows_real_output: "README.md",
+    policies_are_set_as_shown: "docs/policies.md",
+    accelerators_are_shared_as_shown: "docs/accelerators.md",
+    denials_are_watched_as_shown: "docs/daemon.md",
+    troubles_look_and_end_as_shown: "docs/troubleshooting.md",
+}
+
+#[test]
+fn a_page_that_is_wrong_fails() {
+    let run = |page| page::run(page, Invocation::new("bash"));
+    assert_eq!(run("<!-- given: a=1 -->\n```console\n$ echo $a 2 3; false\n1 … 3\n$ echo $?\n1\n```"), Ok(()));
+    assert!(run("```console\n$ echo 1 2\n1\n```").unwrap_err().contains("printed:\n1 2"));
+    assert!(run("```sh\ntrue\nfalse\ntrue\n```").unwrap_err().contains("`false` exited 1"));
+    assert!(run("```sh\nexit\n```").unwrap_err().contains("the shell ended"));
+}
