@@ -94,6 +94,6 @@ fn a_file_of_countless_tables_is_refused_before_they_are_built() {
     for text in [format!("rules = [{}]", "{deny='a'},".repeat(40_000)), "a.b.c.d = 1\n".repeat(11_000)] {
         assert!(read(|path| Policy::from_file(path), &text).unwrap_err().contains("limit of 10000 rules"));
     }
-    let full = "[[rules]] # [{.\ndeny = '/dev/a.b.[c]'\n".repeat(MAX_RULES);
-    assert_eq!(read(|path| Policy::from_file(path), &full).unwrap().rules.len(), MAX_RULES);
+    let full = "[[rules]] # [{.\ndeny = '/dev/a.b.[c]'\n".repeat(10_000);
+    assert_eq!(read(|path| Policy::from_file(path), &full).unwrap().rules.len(), 10_000);
 }
