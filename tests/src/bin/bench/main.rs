@@ -22,6 +22,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 
 /// Measures cgdev in scratch cgroups. The store is in the temporary folder, so set TMPDIR to one on a real disk.
 #[derive(Parser)]
+#[command(args_override_self = true)]
 struct Args {
     /// The parts to run [default: all]
     parts: Vec<Part>,
