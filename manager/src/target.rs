@@ -1,6 +1,6 @@
 //! The ways to say which cgroup is meant.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -10,11 +10,16 @@ use std::sync::Arc;
 
 use crate::{CgroupPath, Error, Result, Text};
 
+/// What leads a cgroup v2's line in `/proc/PID/cgroup`.
+pub(crate) const PROC_PREFIX: &str = "0::";
+
 /// A cgroup. Paths and descriptors convert into one, and text parses as on the command line.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Target {
     /// Its full path under the cgroup2 mount, or its path as `/proc/PID/cgroup` prints it.
+    ///
+    /// A path that could be either is taken as the first, unless it keeps that file's leading `0::`.
     Path(PathBuf),
     /// The cgroup of a living process: `pid:N`.
     Pid(u32),
@@ -32,7 +37,7 @@ impl Target {
         // A name may end in a space but never holds a line's end, which comes along when a path is read from a file.
         let bytes = text.as_ref().as_bytes().trim_ascii_start();
         let bytes = bytes.strip_suffix(b"\n").map_or(bytes, |line| line.strip_suffix(b"\r").unwrap_or(line));
-        let path = Path::new(OsStr::from_bytes(bytes.strip_prefix(b"0::").unwrap_or(bytes)));
+        let path = Path::new(OsStr::from_bytes(bytes));
         let text = path.to_string_lossy();
         let Some((scheme, rest)) = text.split_once(':').filter(|_| !path.has_root()) else { return Ok(path.into()) };
         match (scheme.to_ascii_lowercase().as_str(), rest.trim()) {
@@ -78,7 +83,8 @@ from! {
     PathBuf: Self::Path,
     &PathBuf: |path: &PathBuf| Self::Path(path.clone()),
     &Path: |path: &Path| Self::Path(path.to_owned()),
-    &CgroupPath: |path: &CgroupPath| Self::Path(path.as_path().to_owned()),
+    // A cgroup's own path may begin like the mount point, which must then not be taken off.
+    &CgroupPath: |path: &CgroupPath| Self::Path(OsString::from_iter([PROC_PREFIX.as_ref(), path.as_path().as_os_str()]).into()),
     OwnedFd: |fd| Self::Descriptor(Arc::new(fd)),
     std::fs::File: |file: std::fs::File| Self::Descriptor(Arc::new(file.into())),
     &Target: Target::clone,

@@ -15,7 +15,7 @@ use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, fstatfs};
 
 pub(crate) use self::resolve::Located;
 use crate::host::mounts;
-use crate::{CgroupPath, Error, Result, Text};
+use crate::{CgroupPath, Error, Result, Target, Text};
 
 /// The id of the root of the whole hierarchy.
 const ROOT_ID: u64 = 1;
@@ -37,6 +37,11 @@ impl Cgroup {
     /// A path to this very cgroup, good while it is open, whatever takes its name meanwhile.
     pub(crate) fn folder(&self) -> PathBuf {
         format!("/proc/thread-self/fd/{}/.", self.folder.as_raw_fd()).into()
+    }
+
+    /// A target that is this very cgroup, whatever takes its name meanwhile.
+    pub(crate) fn target(&self) -> Result<Target> {
+        self.folder.try_clone().map(Target::from).map_err(Error::cannot(format_args!("open cgroup {}", self.path)))
     }
 
     /// The root of the hierarchy, or of the cgroup namespace.

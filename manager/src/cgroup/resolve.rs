@@ -11,6 +11,7 @@ use procfs::process::Process;
 
 use super::{Cgroup, Hierarchy, is_cgroup2};
 use crate::runtime::locate::{self, LocateError};
+use crate::target::PROC_PREFIX;
 use crate::{CgroupPath, Error, Result, Target, Text};
 
 /// What a target led to.
@@ -58,7 +59,9 @@ impl Hierarchy {
 
     fn normalize(&self, given: &Path) -> Result<CgroupPath> {
         let refuse = |why: &dyn std::fmt::Display| Error::bad_target(given.display(), why);
-        let bytes = given.as_os_str().as_bytes();
+        let from_proc = given.as_os_str().as_bytes().strip_prefix(PROC_PREFIX.as_bytes());
+        let bytes = from_proc.unwrap_or(given.as_os_str().as_bytes());
+        let given = Path::new(OsStr::from_bytes(bytes));
         if bytes.len() > MAX_NAME {
             return Err(crate::ParseError::TooLong { what: "the cgroup's path", limit: MAX_NAME }.into());
         }
@@ -67,6 +70,7 @@ impl Hierarchy {
         }
         let outside = || refuse(&format_args!("it is outside the cgroup2 mount, {}", Text(self.point.display())));
         let relative = match given.strip_prefix(&self.point) {
+            _ if from_proc.is_some() => given.strip_prefix(self.top.path.as_path()).map_err(|_| outside())?,
             Ok(relative) => relative,
             // On a hybrid host this would be a v1 cgroup, and taking it for a v2 path would name one that never comes.
             Err(_) if given.starts_with("/sys/fs/cgroup") => return Err(outside()),

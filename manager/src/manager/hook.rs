@@ -33,7 +33,7 @@ impl Manager {
         }
         let listed = || Policy::from_oci(state.bundle.join("config.json"));
         let policy = policy.map(Ok).or_else(|| (!adopt).then(listed)).transpose()?;
-        let outcome = policy.map(|policy| self.set(&cgroup.path, policy)).transpose()?;
+        let outcome = policy.map(|policy| self.set(cgroup.target()?, policy)).transpose()?;
         outcome.iter().flat_map(|outcome| &outcome.warnings).for_each(|warning| tracing::warn!("{warning}"));
         if adopt {
             self.take_over(&cgroup, None).map_err(|error| match outcome {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{A, B};
 
 /// The state of a container whose first process is `probe`, and whose own list allows `c 60:1`.
-fn state(sandbox: &Sandbox, probe: &Probe<'_>) -> Value {
+pub fn state(sandbox: &Sandbox, probe: &Probe<'_>) -> Value {
     let list = json!([{ "allow": false }, { "allow": true, "type": "c", "major": 60, "minor": 1, "access": "rw" }]);
     sandbox.write("bundle/config.json", json!({ "linux": { "resources": { "devices": list } } }).to_string());
     json!({ "id": "a", "status": "creating", "pid": probe.pid().as_raw(), "bundle": sandbox.path("bundle") })

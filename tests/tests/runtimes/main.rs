@@ -4,6 +4,7 @@ mod adopt;
 mod adopt_crash;
 mod foreign;
 mod hook;
+mod namesakes;
 mod nodes;
 mod revoke;
 mod targets;
