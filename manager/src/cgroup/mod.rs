@@ -3,6 +3,7 @@
 mod attachable;
 mod handle;
 mod resolve;
+mod subtree;
 
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -44,6 +45,11 @@ impl Cgroup {
         self.folder.try_clone().map(Target::from).map_err(Error::cannot(format_args!("open cgroup {}", self.path)))
     }
 
+    /// What stands for its path where that cannot be given. It leads to no cgroup.
+    pub(crate) fn path_by_id(&self) -> CgroupPath {
+        CgroupPath::new(format!("/../id-{}", self.id))
+    }
+
     /// The root of the hierarchy, or of the cgroup namespace.
     pub(crate) fn is_root(&self) -> bool {
         self.id == ROOT_ID || self.path.as_path() == Path::new("/")
@@ -60,19 +66,6 @@ impl Cgroup {
         open_within(self.as_fd(), name.as_ref(), CgroupPath::new(self.path.as_path().join(&name)))
     }
 
-    /// Calls `visit` for it and each cgroup below it, children first. Those removed meanwhile are passed over.
-    pub(crate) fn walk(&self, visit: &mut dyn FnMut(&Self) -> Result<()>) -> Result<()> {
-        let failed = || Error::cannot(format!("list cgroup {}", self.path));
-        let entries = match std::fs::read_dir(self.folder()).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
-            entries => entries.map_err(failed())?,
-        };
-        for entry in entries.iter().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
-            self.child(entry.file_name())?.map_or(Ok(()), |child| child.walk(visit))?;
-        }
-        visit(self)
-    }
-
     /// Takes the lock by which `run` shows that it is alive, if that is free.
     pub(crate) fn try_lock(&self) -> bool {
         self.folder.try_lock().is_ok()
@@ -81,15 +74,6 @@ impl Cgroup {
     /// Whether a process lives in it or below it.
     pub(crate) fn is_populated(&self) -> bool {
         std::fs::read_to_string(self.folder().join("cgroup.events")).is_ok_and(|events| events.contains("populated 1"))
-    }
-
-    /// Removes it and the cgroups below it, which must be empty.
-    pub(crate) fn remove(&self) -> Result<()> {
-        self.walk(&mut |cgroup| {
-            let name = cgroup.path.as_path().file_name().unwrap_or_default();
-            std::fs::remove_dir(cgroup.folder().join("..").join(name))
-                .map_err(Error::cannot(format_args!("remove cgroup {}", cgroup.path)))
-        })
     }
 }
 
@@ -201,7 +185,7 @@ impl Hierarchy {
         let mut cgroup = Cgroup::new(folder, self.top.path.clone())?;
         let seen = link.strip_prefix(&self.point).ok().map(|relative| self.below_top(relative));
         let is_it = |path: &CgroupPath| self.at_path(path).ok().flatten().is_some_and(|found| found.id == cgroup.id);
-        let path = seen.filter(is_it).unwrap_or_else(|| CgroupPath::new(format!("/../id-{}", cgroup.id)));
+        let path = seen.filter(is_it).unwrap_or_else(|| cgroup.path_by_id());
         cgroup.path = path;
         Ok(cgroup)
     }

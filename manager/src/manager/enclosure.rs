@@ -113,8 +113,7 @@ impl Enclosure {
 
     /// Sends the signal with this number to every process in the cgroup and below it.
     pub fn signal(&self, signal: i32) -> Result<()> {
-        broadcast(&self.cgroup.folder(), signal)
-            .map_err(Error::cannot(format_args!("signal the processes in {}", self.cgroup.path)))
+        broadcast(&self.cgroup, signal)
     }
 
     /// Removes the cgroup, which must be empty, and then its pin, its record and its claims.

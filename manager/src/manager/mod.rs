@@ -20,7 +20,7 @@ mod refresh;
 mod release;
 mod repair;
 pub(crate) mod report;
-pub(crate) mod revoke;
+mod revoke;
 pub(crate) mod state;
 pub(crate) mod watch;
 pub(crate) mod who_can;

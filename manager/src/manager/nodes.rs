@@ -50,12 +50,10 @@ pub(super) fn check_possible(cgroup: &Cgroup, rules: &[Rule]) -> Result<()> {
 }
 
 fn container_dev(cgroup: &Cgroup) -> Result<ContainerDev> {
-    ContainerDev::of_cgroup(&cgroup.folder()).map_err(|error| {
-        let message = with_causes(&error).replace(&*cgroup.folder().to_string_lossy(), &cgroup.path.to_string());
-        match error {
-            RootError::List { .. } | RootError::Open { .. } => Error::System { message, os_error: None },
-            _ => Error::Invalid(message),
-        }
+    ContainerDev::of_cgroup(cgroup).map_err(|error| match error {
+        RootError::List(error) => error,
+        RootError::Open { .. } => Error::system(error),
+        _ => Error::invalid(error),
     })
 }
 

@@ -1,89 +1,14 @@
 //! Processes that have a device open already, which no filter stops.
 
-use std::fmt;
 use std::time::{Duration, Instant};
-
-use serde::Serialize;
 
 use super::Manager;
 use crate::change::Revocation;
-use crate::runtime::holders::{self, Scan};
-use crate::runtime::signal::{self, Delivery, Signal};
-use crate::{
-    Access, CgroupPath, Device, Error, Node, Outcome, Result, Rule, Selector, Shortfall, Text, Verdict, Warning,
-};
+use crate::runtime::signal::{self, Delivery};
+use crate::{Access, Device, Holders, Outcome, Result, Rule, Selector, Shortfall, Verdict, Warning};
 
 /// How long a killed process gets to exit. Freeing a GPU's memory can take seconds.
 const DEATH: Duration = Duration::from_secs(30);
-
-/// A process that has a device open or mapped.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Holder {
-    /// The process.
-    pub pid: u32,
-    /// The name that it gave itself.
-    pub comm: String,
-    /// Its cgroup, if that could be read.
-    pub cgroup: Option<CgroupPath>,
-    /// The device.
-    pub node: Node,
-    /// What it was opened for.
-    pub access: Access,
-    /// Whether the process has a descriptor of it.
-    pub open: bool,
-    /// Whether the process has it mapped, which outlasts the descriptor.
-    pub mapped: bool,
-}
-
-impl fmt::Display for Holder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let how = if self.open { "open" } else { "mapped" };
-        write!(f, "process {} ({}) has {} {} {how}", self.pid, Text(&self.comm), self.node, self.access)
-    }
-}
-
-/// The answer of [`Manager::holders`]. Nobody holds the device only if both lists are empty.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Holders {
-    /// The holds that were seen, by pid.
-    pub holders: Vec<Holder>,
-    /// The processes that could not be looked into, and why.
-    pub uninspected: Vec<String>,
-}
-
-impl Holders {
-    /// The holds in `scan` that use any of the given bits of the given devices.
-    pub(super) fn of(scan: Scan, devices: &[(Selector, Access)]) -> Self {
-        // A descriptor opened with neither bit was checked for both, and still takes `ioctl`.
-        let used = |access: Access| if access.is_empty() { Access::READ | Access::WRITE } else { access };
-        let concerned = |held: &holders::Holder| {
-            devices.iter().any(|(devices, bits)| devices.matches(held.node) && bits.intersects(used(held.access)))
-        };
-        let holders = scan.holders.into_iter().filter(concerned).map(|held| {
-            let holders::Holder { pid, comm, cgroup, node, access, open, mapped } = held;
-            Holder { pid, comm, cgroup: cgroup.map(CgroupPath::new), node, access, open, mapped }
-        });
-        let uninspected = scan.uninspected.iter().map(|unseen| match unseen.pid {
-            Some(pid) => format!("cannot look into process {pid}: {}", unseen.cause),
-            None => format!("cannot look into processes {}", unseen.cause),
-        });
-        Self { holders: holders.collect(), uninspected: uninspected.collect() }
-    }
-
-    pub(super) fn everywhere(devices: &[(Selector, Access)]) -> Result<Self> {
-        Ok(Self::of(holders::everywhere(&selects(devices)).map_err(Error::system)?, devices))
-    }
-
-    pub(super) fn within(cgroup: &crate::cgroup::Cgroup, devices: &[(Selector, Access)]) -> Result<Self> {
-        Ok(Self::of(holders::within(&cgroup.folder(), &selects(devices)).map_err(Error::system)?, devices))
-    }
-}
-
-fn selects(devices: &[(Selector, Access)]) -> impl Fn(Node) -> bool {
-    move |node| devices.iter().any(|(selector, _)| selector.matches(node))
-}
 
 impl Manager {
     /// The processes on the host that have the device open or mapped. Of an accelerator, only its own nodes count.
@@ -118,7 +43,7 @@ impl Manager {
         let (start, patience) = (Instant::now(), revocation.wait.unwrap_or_default());
         loop {
             let Some(cgroup) = self.hierarchy().find(id, &outcome.cgroup)? else {
-                return Ok(Holders::of(Scan::default(), &[]));
+                return Ok(Holders::none());
             };
             let found = Holders::within(&cgroup, devices)?;
             let overdue = start.elapsed().checked_sub(patience);
@@ -132,9 +57,7 @@ impl Manager {
             if overdue.is_some() {
                 let pids = found.holders.iter().map(|holder| holder.pid);
                 let mut progress = false;
-                for (pid, delivery) in
-                    signal::send(&cgroup.folder(), pids, &selects(devices), Signal::KILL).map_err(Error::system)?
-                {
+                for (pid, delivery) in signal::kill(&cgroup, pids, devices)? {
                     progress |= matches!(delivery, Delivery::Sent | Delivery::NotNeeded);
                     match delivery {
                         Delivery::Sent if outcome.killed.iter().all(|holder| holder.pid != pid) => {

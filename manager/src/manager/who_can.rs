@@ -2,6 +2,7 @@
 
 use std::os::fd::AsFd;
 
+use cgdev_state::limits::MAX_NAME;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -46,7 +47,10 @@ impl Manager {
                 None => *known.entry(programs.clone()).or_insert(self.passing(&programs, &selectors, &requests)?),
             };
             if !access.is_empty() {
-                openers.push(Opener { cgroup: cgroup.path.clone(), access, answer, filtered: !programs.is_empty() });
+                // The paths of a tenant's deepest cgroups would together take memory by the square of their number.
+                let too_long = cgroup.path.as_path().as_os_str().len() > MAX_NAME;
+                let cgroup = if too_long { cgroup.path_by_id() } else { cgroup.path.clone() };
+                openers.push(Opener { cgroup, access, answer, filtered: !programs.is_empty() });
             }
             Ok(())
         })?;

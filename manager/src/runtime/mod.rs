@@ -15,4 +15,4 @@ pub(crate) mod systemd;
 pub(crate) mod unit;
 
 #[cfg(test)]
-mod scratch;
+pub(crate) mod scratch;

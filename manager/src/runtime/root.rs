@@ -4,25 +4,25 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 
-use cgdev_state::Text;
 use procfs::process::Process;
 use procfs::{ProcError, ProcResult};
 use rustix::fs::{self as sys, Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
 
 use super::members::Members;
+use crate::CgroupPath;
+use crate::cgroup::Cgroup;
 
 /// Why there is no `/dev` to make nodes in.
 #[derive(Debug, thiserror::Error)]
 pub enum RootError {
     /// The cgroup is empty, or its container has just exited.
-    #[error("no process runs in {}, so it has no /dev to make nodes in", Text(.0.display()))]
-    NoProcess(PathBuf),
+    #[error("no process runs in {0}, so it has no /dev to make nodes in")]
+    NoProcess(CgroupPath),
     /// The cgroup is a parent of containers.
-    #[error("{} holds more than one container; name one of them", Text(.0.display()))]
-    SeveralContainers(PathBuf),
+    #[error("{0} holds more than one container; name one of them")]
+    SeveralContainers(CgroupPath),
     /// A node made there would show outside the container, or outlive it.
     #[error("the /dev of process {0} is not a tmpfs of its own, and cgdev makes no nodes in the host's folders")]
     SharedDev(i32),
@@ -30,13 +30,8 @@ pub enum RootError {
     #[error("the user namespace of process {0} has no root to own the nodes")]
     NoRootUser(i32),
     /// The cgroup could not be read.
-    #[error("cannot list the processes in {}", Text(.path.display()))]
-    List {
-        /// The cgroup's folder.
-        path: PathBuf,
-        /// The cause.
-        source: io::Error,
-    },
+    #[error(transparent)]
+    List(crate::Error),
     /// The process or its root could not be read.
     #[error("cannot open the /dev of process {pid}")]
     Open {
@@ -56,26 +51,26 @@ pub(crate) struct ContainerDev {
 }
 
 impl ContainerDev {
-    /// The `/dev` of the container that runs in the cgroup whose folder is `cgroup`, or below it.
+    /// The `/dev` of the container that runs in the cgroup, or below it.
     ///
     /// That is the one its oldest process sees: later ones may have made sandboxes of their own.
-    pub(crate) fn of_cgroup(cgroup: &Path) -> Result<Self, RootError> {
+    pub(crate) fn of_cgroup(cgroup: &Cgroup) -> Result<Self, RootError> {
         let members =
             || Members::of(cgroup)?.processes().map(|pids| Vec::from_iter(pids.into_iter().map(u32::cast_signed)));
-        let members = || members().map_err(|source| RootError::List { path: cgroup.to_owned(), source });
+        let members = || members().map_err(RootError::List);
         let mut entered = entry_processes(&members()?)?;
         // Each process is now held by a descriptor of its `/proc` folder, which dies with it rather than follow its
         // pid. So if it can still be read after this, it is the one that this second look found in the cgroup.
         let still_inside = members()?;
         entered.retain(|process| still_inside.binary_search(&process.pid()).is_ok());
 
-        let (oldest, others) = entered.split_first().ok_or_else(|| RootError::NoProcess(cgroup.to_owned()))?;
+        let (oldest, others) = entered.split_first().ok_or_else(|| RootError::NoProcess(cgroup.path.clone()))?;
         let dev = Self::open(oldest)?;
         let namespace = |process: &Process| Some(process.open_relative("ns/mnt").ok()?.metadata().ok()?.ino());
         // A runtime's `exec` passes through the cgroup with the host's `/dev`; that is no second container.
         let is_another = |other| namespace(other) != namespace(oldest) && Self::open(other).is_ok();
         if others.iter().any(is_another) {
-            return Err(RootError::SeveralContainers(cgroup.to_owned()));
+            return Err(RootError::SeveralContainers(cgroup.path.clone()));
         }
         Ok(dev)
     }

@@ -5,20 +5,27 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::{env, fs};
 
-use cgdev_state::{DeviceType, Node};
+use cgdev_state::{Access, DeviceType, Node, Selector};
 use tempfile::TempDir;
 
-/// Picks `/dev/full`, which is harmless to open and which nothing else keeps open.
-pub(super) fn is_full(node: Node) -> bool {
-    node == Node::new(DeviceType::Char, 1, 7).unwrap()
+use crate::cgroup::{Cgroup, Hierarchy};
+
+/// Any access to the memory device with this minor.
+pub(super) fn memory_device(minor: u32) -> [(Selector, Access); 1] {
+    [(Node::new(DeviceType::Char, 1, minor).unwrap().into(), Access::all())]
+}
+
+/// `/dev/full`, which is harmless to open and which nothing else keeps open.
+pub(super) fn full() -> [(Selector, Access); 1] {
+    memory_device(7)
 }
 
 /// A cgroup of one test, removed with all below it.
-pub(super) struct Scratch(TempDir);
+pub(crate) struct Scratch(TempDir);
 
 impl Scratch {
     /// `None`, and the test is skipped, where no cgroup can be made. In CI that fails the test.
-    pub(super) fn new() -> Option<Self> {
+    pub(crate) fn new() -> Option<Self> {
         let mounts = procfs::mounts().unwrap();
         let mount = mounts.iter().find(|mount| mount.fs_vfstype == "cgroup2");
         let made = mount.and_then(|mount| TempDir::with_prefix_in("cgdev-test-", &mount.fs_file).ok());
@@ -30,10 +37,15 @@ impl Scratch {
     }
 
     /// The folder of a cgroup below this one, made if need be.
-    pub(super) fn cgroup(&self, name: &str) -> PathBuf {
+    pub(crate) fn cgroup(&self, name: &str) -> PathBuf {
         let path = self.0.path().join(name);
         fs::create_dir_all(&path).unwrap();
         path
+    }
+
+    /// That cgroup, open.
+    pub(crate) fn open(&self, name: &str) -> Cgroup {
+        Hierarchy::open(Some(self.0.path())).unwrap().locate(&self.cgroup(name).into()).unwrap().live().unwrap()
     }
 
     /// A shell in the cgroup `name` that has run `script`.

@@ -3,15 +3,14 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
 
-use cgdev_state::Node;
 use rustix::io::Errno;
-pub(crate) use rustix::process::Signal;
-use rustix::process::{Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use super::holders::{Inspection, ScanError, numbered_entries};
+use super::holders::{Inspection, numbered_entries};
 use super::members::{Members, has_exited};
+use crate::cgroup::Cgroup;
+use crate::{Access, Error, Result, Selector};
 
 /// How many pidfds are open at once. They share one reading of the cgroup's members.
 const BATCH: usize = 128;
@@ -29,22 +28,22 @@ pub(crate) enum Delivery {
     Failed(io::Error),
 }
 
-/// Sends `signal` to each of `pids` that is still in the subtree of the cgroup whose folder is `cgroup`, and still
-/// holds a device that `wanted` picks. The result has one entry for each distinct pid.
-pub(crate) fn send(
-    cgroup: &Path,
+/// Kills each of `pids` that is still in the cgroup or below it, and still holds one of `devices`.
+///
+/// The result has one entry for each distinct pid.
+pub(crate) fn kill(
+    cgroup: &Cgroup,
     pids: impl IntoIterator<Item = u32>,
-    wanted: &dyn Fn(Node) -> bool,
-    signal: Signal,
-) -> Result<Vec<(u32, Delivery)>, ScanError> {
+    devices: &[(Selector, Access)],
+) -> Result<Vec<(u32, Delivery)>> {
     let pids = Vec::from_iter(BTreeSet::from_iter(pids));
     let mut deliveries = Vec::new();
     for batch in pids.chunks(BATCH) {
         // The pidfds come first. If a pid is reused after that, the checks see the newcomer but the signal misses it.
         let pidfds: Vec<_> = batch.iter().map(|&pid| open(pid)).collect();
-        let members = Members::of(cgroup).map_err(|source| ScanError { path: cgroup.to_owned(), source })?;
+        let members = Members::of(cgroup)?;
         for (&pid, pidfd) in batch.iter().zip(pidfds) {
-            let delivery = match pidfd.and_then(|pidfd| deliver(pid, &pidfd, &members, wanted, signal)) {
+            let delivery = match pidfd.and_then(|pidfd| deliver(pid, &pidfd, &members, devices)) {
                 Ok(delivery) => delivery,
                 Err(error) if has_exited(&error) => Delivery::NotNeeded,
                 Err(error) => Delivery::Failed(error),
@@ -55,9 +54,10 @@ pub(crate) fn send(
     Ok(deliveries)
 }
 
-/// Sends a signal to every process in the subtree of the cgroup whose folder is `cgroup`.
-pub(crate) fn broadcast(cgroup: &Path, signal: i32) -> io::Result<()> {
-    let signal = Signal::from_named_raw(signal).ok_or(Errno::INVAL)?;
+/// Sends a signal to every process in the cgroup and below it.
+pub(crate) fn broadcast(cgroup: &Cgroup, signal: i32) -> Result<()> {
+    let signal = Signal::from_named_raw(signal).ok_or(Errno::INVAL);
+    let signal = signal.map_err(Error::cannot(format_args!("signal the processes in {}", cgroup.path)))?;
     for batch in Vec::from_iter(Members::of(cgroup)?.processes()?).chunks(BATCH) {
         let pidfds: Vec<_> = batch.iter().filter_map(|&pid| Some((pid, open(pid).ok()?))).collect();
         let still_inside = Members::of(cgroup)?.processes()?;
@@ -74,24 +74,18 @@ fn open(pid: u32) -> io::Result<OwnedFd> {
     Ok(pidfd_open(pid, PidfdFlags::empty())?)
 }
 
-fn deliver(
-    pid: u32,
-    pidfd: &OwnedFd,
-    members: &Members,
-    wanted: &dyn Fn(Node) -> bool,
-    signal: Signal,
-) -> io::Result<Delivery> {
+fn deliver(pid: u32, pidfd: &OwnedFd, members: &Members<'_>, devices: &[(Selector, Access)]) -> io::Result<Delivery> {
     if pid == std::process::id() {
         return Ok(Delivery::Ourselves);
     }
     if !numbered_entries(format!("/proc/{pid}/task"))?.iter().any(|thread| members.threads.contains(thread)) {
         return Ok(Delivery::NotNeeded);
     }
-    let Inspection { holds, failure } = Inspection::of(pid, wanted);
+    let Inspection { holds, failure } = Inspection::of(pid, devices);
     if holds.is_empty() {
         return failure.map_or(Ok(Delivery::NotNeeded), Err);
     }
-    pidfd_send_signal(pidfd, signal)?;
+    pidfd_send_signal(pidfd, Signal::KILL)?;
     Ok(Delivery::Sent)
 }
 
@@ -100,7 +94,7 @@ mod tests {
     use std::os::unix::process::ExitStatusExt;
 
     use super::*;
-    use crate::runtime::scratch::{Scratch, is_full};
+    use crate::runtime::scratch::{Scratch, full};
 
     #[test]
     fn only_holders_inside_the_cgroup_are_signalled() {
@@ -110,7 +104,7 @@ mod tests {
         let mut outsider = scratch.shell("target-2", "exec 3</dev/full");
         let pids = [holder.pid(), holder.pid(), bystander.pid(), outsider.pid(), std::process::id(), 0, u32::MAX];
 
-        let deliveries = send(&scratch.cgroup("target"), pids, &is_full, Signal::KILL).unwrap();
+        let deliveries = kill(&scratch.open("target"), pids, &full()).unwrap();
 
         assert_eq!(deliveries.len(), 6);
         for (pid, delivery) in deliveries {

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod adopt_crash;
+mod depth;
 mod foreign;
 mod hook;
 mod namesakes;

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
-use cgdev_state::{Access, Node};
+use cgdev_state::{Access, Node, Selector};
 use rustix::fs::{self as sys, AtFlags, Dir, Mode, OFlags, StatVfsMountFlags, StatxFlags};
 use rustix::io::Errno;
 
@@ -31,28 +31,33 @@ pub(crate) struct Inspection {
 
 /// A folder of `/proc/TID` with a link to each file in use.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Table {
+enum Links {
     Descriptors,
     Mappings,
 }
 
 impl Inspection {
-    pub(crate) fn of(pid: u32, wanted: &dyn Fn(Node) -> bool) -> Self {
+    /// The process's holds that use any of the given bits of the given devices.
+    pub(crate) fn of(pid: u32, devices: &[(Selector, Access)]) -> Self {
+        let wanted = &|node| devices.iter().any(|(selector, _)| selector.matches(node));
         let mut inspection = Self::default();
         let threads = inspection.note(pid, numbered_entries(format!("/proc/{pid}/task"))).unwrap_or_default();
         let mut mappings_seen = false;
         for thread in threads {
             // Any thread may have unshared its descriptors. All share the mappings, but one that has exited shows none.
-            inspection.search(thread, Table::Descriptors, wanted);
-            mappings_seen = mappings_seen || inspection.search(thread, Table::Mappings, wanted);
+            inspection.search(thread, Links::Descriptors, wanted);
+            mappings_seen = mappings_seen || inspection.search(thread, Links::Mappings, wanted);
         }
+        inspection.holds.retain(|&node, hold| {
+            devices.iter().any(|(selector, bits)| selector.matches(node) && bits.intersects(hold.access))
+        });
         inspection
     }
 
-    /// Adds the holds in one table, and tells whether the thread was still there to show the last of its files.
-    fn search(&mut self, thread: u32, table: Table, wanted: &dyn Fn(Node) -> bool) -> bool {
+    /// Adds the holds in one folder, and tells whether the thread was still there to show the last of its files.
+    fn search(&mut self, thread: u32, folder: Links, wanted: &dyn Fn(Node) -> bool) -> bool {
         // `/proc/PID/task/TID` has no `map_files`, but the unlisted `/proc/TID` does.
-        let name = if table == Table::Descriptors { "fd" } else { "map_files" };
+        let name = if folder == Links::Descriptors { "fd" } else { "map_files" };
         let opened =
             File::open(format!("/proc/{thread}/{name}")).and_then(|links| Ok((Dir::read_from(&links)?, links)));
         let Some((entries, links)) = self.note(thread, opened) else { return false };
@@ -69,8 +74,8 @@ impl Inspection {
             let Some(access) = self.note(thread, access_held(thread, &links, link)).flatten() else { continue };
             let hold = self.holds.entry(node).or_insert(Hold { thread, access, open: false, mapped: false });
             hold.access |= access;
-            hold.open |= table == Table::Descriptors;
-            hold.mapped |= table == Table::Mappings;
+            hold.open |= folder == Links::Descriptors;
+            hold.mapped |= folder == Links::Mappings;
         }
         complete
     }

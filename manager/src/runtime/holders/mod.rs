@@ -7,39 +7,34 @@ mod inspect;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::{fmt, fs, io};
 
-use cgdev_state::{Access, Node, Text};
+use serde::Serialize;
 
 pub(super) use self::inspect::{Inspection, numbered_entries};
 use super::members::Members;
+use crate::cgroup::Cgroup;
+use crate::{Access, CgroupPath, Error, Node, Result, Selector, Text};
 
 /// How often a scan of a cgroup looks for newcomers. Each round is quicker than the last, unless they keep coming.
 const MOST_ROUNDS: usize = 32;
 
-/// Why a scan could not be made at all.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot list the processes in {}", Text(.path.display()))]
-pub struct ScanError {
-    /// A cgroup's folder, or `/proc`.
-    pub path: PathBuf,
-    /// The cause.
-    pub source: io::Error,
-}
+const OTHER_NAMESPACES: &str = "cannot look into processes outside this pid namespace; run cgdev in the host's";
+const NEWCOMERS: &str = "cannot look into processes as fast as they start; freeze the cgroup and try again";
 
-/// One process's hold on one device.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A process that has a device open or mapped.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Holder {
     /// The process.
     pub pid: u32,
-    /// The name that it gave itself. Show it through [`Text`].
+    /// The name that it gave itself.
     pub comm: String,
-    /// Its cgroup as `/proc/PID/cgroup` prints it, if that could be read. Show it through [`Text`].
-    pub cgroup: Option<PathBuf>,
+    /// Its cgroup, if that could be read.
+    pub cgroup: Option<CgroupPath>,
     /// The device.
     pub node: Node,
     /// What it was opened for.
@@ -50,76 +45,86 @@ pub struct Holder {
     pub mapped: bool,
 }
 
-/// A process that may hold more than was seen.
-#[derive(Debug)]
-pub struct Uninspected {
-    /// The process; `None` stands for those that could not even be listed.
-    pub pid: Option<u32>,
-    /// What stood in the way.
-    pub cause: io::Error,
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let how = if self.open { "open" } else { "mapped" };
+        write!(f, "process {} ({}) has {} {} {how}", self.pid, Text(&self.comm), self.node, self.access)
+    }
 }
 
-/// What a scan found, in order of pid. Nobody holds a device only if both lists are empty.
-#[derive(Debug, Default)]
-pub struct Scan {
-    /// The holds that were seen.
+/// The answer of [`Manager::holders`](crate::Manager::holders). Nobody holds the device only if both lists are empty.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Holders {
+    /// The holds that were seen, by pid.
     pub holders: Vec<Holder>,
-    /// The processes that could not be seen in full.
-    pub uninspected: Vec<Uninspected>,
+    /// The processes that could not be looked into, and why.
+    pub uninspected: Vec<String>,
 }
 
-/// Scans every process of our pid namespace for holds on the devices that `wanted` picks.
-pub(crate) fn everywhere(wanted: &dyn Fn(Node) -> bool) -> Result<Scan, ScanError> {
-    let pids = numbered_entries("/proc").map_err(|source| ScanError { path: "/proc".into(), source })?;
-    Ok(scan(pids, wanted))
+impl Holders {
+    pub(crate) fn none() -> Self {
+        Self { holders: Vec::new(), uninspected: Vec::new() }
+    }
+
+    /// Scans every process for holds that use any of the given bits of the given devices.
+    pub(crate) fn everywhere(devices: &[(Selector, Access)]) -> Result<Self> {
+        let mut scan = Scan::default();
+        scan.add(numbered_entries("/proc").map_err(Error::cannot("list the processes in /proc"))?, devices);
+        Ok(scan.finish([]))
+    }
+
+    /// Scans the processes with a thread in the cgroup, or below it.
+    ///
+    /// A holder can fork and exit between being listed and being looked at. So a scan that finds none goes on to the
+    /// threads that have started meanwhile, until there are no more.
+    pub(crate) fn within(cgroup: &Cgroup, devices: &[(Selector, Access)]) -> Result<Self> {
+        let (mut scan, mut seen, mut hidden, mut settled) = (Scan::default(), BTreeSet::new(), false, false);
+        for _ in 0..MOST_ROUNDS {
+            let mut members = Members::of(cgroup)?;
+            members.threads.retain(|&thread| seen.insert(thread));
+            hidden |= members.hidden;
+            scan.add(members.processes()?, devices);
+            settled = members.threads.is_empty() || !scan.holders.is_empty();
+            if settled {
+                break;
+            }
+        }
+        Ok(scan.finish([hidden.then_some(OTHER_NAMESPACES), (!settled).then_some(NEWCOMERS)].into_iter().flatten()))
+    }
 }
 
-/// Scans the processes with a thread in the cgroup whose folder is `cgroup`, or below it.
-///
-/// A holder can fork and exit between being listed and being looked at. So a scan that finds none goes on to the
-/// threads that have started meanwhile, until there are no more.
-pub(crate) fn within(cgroup: &Path, wanted: &dyn Fn(Node) -> bool) -> Result<Scan, ScanError> {
-    let failed = |source| ScanError { path: cgroup.to_owned(), source };
-    let (mut all, mut seen, mut hidden, mut settled) = (Scan::default(), BTreeSet::new(), false, false);
-    for _ in 0..MOST_ROUNDS {
-        let mut members = Members::of(cgroup).map_err(failed)?;
-        members.threads.retain(|&thread| seen.insert(thread));
-        hidden |= members.hidden;
-        let Scan { holders, uninspected } = scan(members.processes().map_err(failed)?, wanted);
-        all.holders = holders;
-        all.uninspected.extend(uninspected);
-        settled = members.threads.is_empty() || !all.holders.is_empty();
-        if settled {
-            break;
+#[derive(Default)]
+struct Scan {
+    holders: Vec<Holder>,
+    /// What stood in the way, for each process that may hold more than was seen.
+    failures: BTreeMap<u32, io::Error>,
+}
+
+impl Scan {
+    fn add(&mut self, pids: impl IntoIterator<Item = u32>, devices: &[(Selector, Access)]) {
+        for pid in pids {
+            let Inspection { holds, failure } = Inspection::of(pid, devices);
+            if let Some(cause) = failure {
+                self.failures.entry(pid).or_insert(cause);
+            }
+            self.holders.extend(holds.into_iter().map(|(node, hold)| Holder {
+                pid,
+                comm: comm(pid),
+                cgroup: cgroup(hold.thread),
+                node,
+                access: hold.access,
+                open: hold.open,
+                mapped: hold.mapped,
+            }));
         }
     }
-    all.uninspected.sort_by_key(|unseen| unseen.pid);
-    all.uninspected.dedup_by_key(|unseen| unseen.pid);
-    let blind_spots = [
-        (hidden, "outside this pid namespace; run cgdev in the host's"),
-        (!settled, "as fast as they start; freeze the cgroup and try again"),
-    ];
-    let causes = blind_spots.into_iter().filter(|(applies, _)| *applies).map(|(_, why)| io::Error::other(why));
-    all.uninspected.extend(causes.map(|cause| Uninspected { pid: None, cause }));
-    Ok(all)
-}
 
-fn scan(pids: impl IntoIterator<Item = u32>, wanted: &dyn Fn(Node) -> bool) -> Scan {
-    let mut scan = Scan::default();
-    for pid in pids {
-        let Inspection { holds, failure } = Inspection::of(pid, wanted);
-        scan.uninspected.extend(failure.map(|cause| Uninspected { pid: Some(pid), cause }));
-        scan.holders.extend(holds.into_iter().map(|(node, hold)| Holder {
-            pid,
-            comm: comm(pid),
-            cgroup: cgroup(hold.thread),
-            node,
-            access: hold.access,
-            open: hold.open,
-            mapped: hold.mapped,
-        }));
+    /// `unlisted` tells of the processes that could not even be listed.
+    fn finish(self, unlisted: impl IntoIterator<Item = &'static str>) -> Holders {
+        let failures = self.failures.iter().map(|(pid, cause)| format!("cannot look into process {pid}: {cause}"));
+        Holders { holders: self.holders, uninspected: failures.chain(unlisted.into_iter().map(Into::into)).collect() }
     }
-    scan
 }
 
 /// Empty if the process has exited since.
@@ -129,8 +134,8 @@ fn comm(pid: u32) -> String {
 }
 
 /// Read as bytes, since a cgroup's name may be anything without a newline.
-fn cgroup(thread: u32) -> Option<PathBuf> {
+fn cgroup(thread: u32) -> Option<CgroupPath> {
     let lines = fs::read(format!("/proc/{thread}/cgroup")).ok()?;
     let path = lines.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"0::"))?;
-    Some(OsStr::from_bytes(path).into())
+    Some(CgroupPath::new(OsStr::from_bytes(path)))
 }

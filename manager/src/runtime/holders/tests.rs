@@ -1,21 +1,20 @@
 use std::process::Command;
 use std::thread;
 
-use cgdev_state::DeviceType;
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
 use super::*;
-use crate::runtime::scratch::{Scratch, is_full};
+use crate::runtime::scratch::{Scratch, full, memory_device};
 
 /// The holds of a Python process that has run `script`. A shell has neither threads nor mappings to offer.
-fn holds_after(script: &str, wanted: &dyn Fn(Node) -> bool) -> Option<Vec<(Access, bool, bool)>> {
+fn holds_after(script: &str, wanted: &[(Selector, Access)]) -> Option<Vec<(Access, bool, bool)>> {
     let scratch = Scratch::new()?;
     let program = format!(
         "import ctypes, os, sys, threading, time\nlibc = ctypes.CDLL(None)\n\
          def wait(): print('ready', flush=True); sys.stdin.read()\n{script}"
     );
     let _guest = scratch.start("job", Command::new("python3").args(["-c", &program]));
-    let scan = within(&scratch.cgroup("job"), wanted).unwrap();
+    let scan = Holders::within(&scratch.open("job"), wanted).unwrap();
     assert!(scan.uninspected.is_empty(), "{scan:?}");
     Some(scan.holders.iter().map(|holder| (holder.access, holder.open, holder.mapped)).collect())
 }
@@ -26,23 +25,23 @@ fn a_holder_is_described_whatever_it_calls_itself() {
     let guest = scratch.shell("job/below", r"exec 3>/dev/full; printf 'a\377\nTgid: 1' >/proc/$$/comm");
     let _outsider = scratch.shell("other", "exec 3</dev/full");
 
-    let scan = within(&scratch.cgroup("job"), &is_full).unwrap();
+    let scan = Holders::within(&scratch.open("job"), &full()).unwrap();
 
     let [holder] = &scan.holders[..] else { panic!("{scan:?}") };
     assert_eq!((holder.pid, holder.access, holder.comm.as_str()), (guest.pid(), Access::WRITE, "a\u{fffd}\nTgid: 1"));
-    assert!(holder.cgroup.as_ref().unwrap().ends_with("job/below"));
-    assert!(everywhere(&is_full).unwrap().holders.contains(holder));
+    assert!(holder.cgroup.as_ref().unwrap().as_path().ends_with("job/below"));
+    assert!(Holders::everywhere(&full()).unwrap().holders.contains(holder));
 }
 
 #[test]
 fn a_path_descriptor_is_no_hold() {
-    let Some(holds) = holds_after("os.open('/dev/full', os.O_PATH); wait()", &is_full) else { return };
+    let Some(holds) = holds_after("os.open('/dev/full', os.O_PATH); wait()", &full()) else { return };
     assert_eq!(holds, []);
 }
 
 #[test]
 fn a_descriptor_for_ioctl_alone_is_a_hold() {
-    let Some(holds) = holds_after("os.open('/dev/full', 3); wait()", &is_full) else { return };
+    let Some(holds) = holds_after("os.open('/dev/full', 3); wait()", &full()) else { return };
     assert_eq!(holds, [(Access::READ | Access::WRITE, true, false)]);
 }
 
@@ -50,7 +49,7 @@ fn a_descriptor_for_ioctl_alone_is_a_hold() {
 fn a_thread_with_its_own_descriptors_is_searched() {
     let script = "def hide(): assert libc.unshare(0x400) == 0; os.open('/dev/full', os.O_RDONLY); wait()\n\
                   threading.Thread(target=hide).start()";
-    let Some(holds) = holds_after(script, &is_full) else { return };
+    let Some(holds) = holds_after(script, &full()) else { return };
     assert_eq!(holds, [(Access::READ, true, false)]);
 }
 
@@ -60,8 +59,7 @@ fn a_mapping_is_found_after_its_descriptor_and_the_first_thread_are_gone() {
                   libc.mmap(None, ctypes.c_size_t(4096), 1, 2, fd, ctypes.c_long(0)); os.close(fd)\n\
                   def outlive():\n while ') Z' not in open('/proc/self/stat').read(): time.sleep(0.01)\n wait()\n\
                   threading.Thread(target=outlive).start(); libc.pthread_exit(None)";
-    let zero = Node::new(DeviceType::Char, 1, 5).unwrap();
-    let Some(holds) = holds_after(script, &|node| node == zero) else { return };
+    let Some(holds) = holds_after(script, &memory_device(5)) else { return };
     assert_eq!(holds, [(Access::READ, false, true)]);
 }
 
@@ -69,20 +67,24 @@ fn a_mapping_is_found_after_its_descriptor_and_the_first_thread_are_gone() {
 fn a_process_that_cannot_be_inspected_is_not_taken_as_clean() {
     let Some(scratch) = Scratch::new() else { return };
     let guest = scratch.shell("job", "exec 3</dev/full");
-    let job = scratch.cgroup("job");
+    let job = scratch.open("job");
 
     // Capabilities belong to a thread, so the other tests keep theirs.
     let scan = thread::spawn(move || {
         let none = CapabilitySet::empty();
         set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none }).unwrap();
-        within(&job, &is_full).unwrap()
+        Holders::within(&job, &full()).unwrap()
     });
 
-    let pids: Vec<_> = scan.join().unwrap().uninspected.iter().map(|process| process.pid).collect();
-    assert_eq!(pids, [Some(guest.pid())]);
+    let uninspected = scan.join().unwrap().uninspected;
+    let named = format!("cannot look into process {}:", guest.pid());
+    assert!(matches!(&uninspected[..], [only] if only.starts_with(&named)), "{uninspected:?}");
 }
 
 #[test]
-fn a_folder_that_is_no_cgroup_is_an_error() {
-    assert!(within(tempfile::tempdir().unwrap().path(), &is_full).is_err());
+fn a_cgroup_that_cannot_be_read_is_an_error_that_names_it() {
+    let Some(scratch) = Scratch::new() else { return };
+    let job = scratch.open("job");
+    job.remove().unwrap();
+    assert!(Holders::within(&job, &full()).unwrap_err().to_string().contains(&job.path.to_string()));
 }
