@@ -10,6 +10,7 @@ use cgdev_state::limits::MAX_NAME;
 use procfs::process::Process;
 
 use super::{Cgroup, Hierarchy, is_cgroup2};
+use crate::host::process;
 use crate::runtime::locate::{self, LocateError};
 use crate::target::PROC_PREFIX;
 use crate::{CgroupPath, Error, Result, Target, Text};
@@ -88,17 +89,26 @@ impl Hierarchy {
         Ok(self.below_top(&plain))
     }
 
+    /// The cgroup of this process, if it can be seen from here.
+    pub(crate) fn own(&self) -> Result<Option<Cgroup>> {
+        self.listed_in(&std::fs::read("/proc/self/cgroup").map_err(Error::cannot("read /proc/self/cgroup"))?)
+    }
+
+    /// The cgroup that a `/proc/PID/cgroup` names, if it can be seen from here.
+    fn listed_in(&self, file: &[u8]) -> Result<Option<Cgroup>> {
+        let is_visible = |path: &CgroupPath| !path.as_path().components().any(|part| part == Component::ParentDir);
+        process::cgroup_in(file).filter(is_visible).map_or(Ok(None), |path| self.at_path(&path))
+    }
+
     fn of_process(&self, pid: u32) -> Result<Cgroup> {
         let no_process = |why: &str| Error::NoCgroup(format!("process {pid} {why}"));
+        process::check_numbering().map_err(Error::cannot(format_args!("look process {pid} up")))?;
         // The handle dies with the process, so what is read through it is never a later one's with the same pid.
         let process = i32::try_from(pid).ok().and_then(|pid| Process::new(pid).ok());
         let process = process.ok_or_else(|| no_process("does not exist"))?;
         let mut lines = Vec::new();
         let read = process.open_relative("cgroup").is_ok_and(|mut file| file.read_to_end(&mut lines).is_ok());
-        let line = lines.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"0::"));
-        let path = Path::new(OsStr::from_bytes(line.unwrap_or_default()));
-        let visible = !path.components().any(|part| part == Component::ParentDir);
-        let cgroup = if visible { self.at_path(&CgroupPath::new(path))? } else { None };
+        let cgroup = self.listed_in(&lines)?;
         // Asked last, because an exiting process is shown in the root cgroup on some hosts.
         if !read || !process.stat().is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X') && stat.flags & EXITING == 0) {
             return Err(no_process("has exited"));

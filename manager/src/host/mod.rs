@@ -2,6 +2,7 @@
 
 mod bpffs;
 pub(crate) mod mounts;
+pub(crate) mod process;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -46,6 +47,10 @@ pub(crate) fn check_privilege() -> Result<()> {
 
 pub(crate) fn in_host_cgroup_namespace() -> bool {
     Initial::Cgroup.is_ours()
+}
+
+pub(crate) fn in_host_pid_namespace() -> bool {
+    Initial::Pid.is_ours()
 }
 
 /// Whether `/dev` has all of the host's nodes, unlike a container's or a sandboxed service's.

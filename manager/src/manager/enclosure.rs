@@ -11,7 +11,7 @@ use super::Manager;
 use crate::cgroup::Cgroup;
 use crate::runtime::signal::broadcast;
 use crate::spawn::{Identity, spawn_into};
-use crate::{CgroupPath, Change, Error, Outcome, Policy, Result, Target, Text};
+use crate::{CgroupPath, Change, Error, Outcome, Policy, Result, Text};
 
 /// A new child of the caller's cgroup, with a policy. Dropping it removes the cgroup, its pin and its record, if no
 /// process is left in it; otherwise recovery does, once none is.
@@ -28,7 +28,8 @@ impl Manager {
         if policy.persist {
             return Err(Error::invalid("a cgroup that is made for one command cannot have a persistent policy"));
         }
-        let parent = self.hierarchy().locate(&Target::Pid(std::process::id()))?.live()?;
+        let unseen = || Error::NoCgroup("this process is in a cgroup that cannot be seen from here".to_owned());
+        let parent = self.hierarchy().own()?.ok_or_else(unseen)?;
         let name = format!("cgdev-run-{}-{:08x}", std::process::id(), uuid::Uuid::new_v4().as_fields().0);
         fs::create_dir(parent.folder().join(&name))
             .map_err(Error::cannot(format_args!("make a cgroup in {}", parent.path)))?;

@@ -9,6 +9,7 @@ use super::Manager;
 use super::health::Standing;
 use crate::accelerator::{self, DriverError, FirmwareError, Progress};
 use crate::error::Lift;
+use crate::runtime::holders::OTHER_NAMESPACES;
 use crate::{Access, Error, Holders, Result};
 
 /// Lists the devices being updated, a line each. It counts only while it is locked, so a crash leaves nothing stuck.
@@ -33,7 +34,8 @@ pub(super) fn under_way(state_dir: &Path) -> Result<Vec<String>> {
 impl Manager {
     /// Writes `image` to one accelerator through the kernel's upload interface, and gives its stable name.
     ///
-    /// It is refused while anything on the same card is claimed or open. One update runs at a time.
+    /// It is refused while anything on the same card is claimed or open, and from a pid namespace, which hides who
+    /// has it open. One update runs at a time.
     pub fn update_firmware(
         &self,
         name: &accelerator::Name,
@@ -77,6 +79,10 @@ impl Manager {
             Holders::everywhere(&nodes.map(|node| (node.node.into(), Access::all())).collect::<Vec<_>>())?;
         if let Some(holder) = holders.first() {
             return refuse(holder.to_string());
+        }
+        // Few hosts let even root look into every process, but from a pid namespace nearly all are hidden.
+        if let Some(why) = uninspected.iter().find(|why| *why == OTHER_NAMESPACES) {
+            return refuse(why.clone());
         }
         uninspected.iter().for_each(|unseen| tracing::warn!("{unseen}"));
         if !self.dry_run {

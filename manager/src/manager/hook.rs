@@ -3,7 +3,6 @@
 use std::io::Read;
 
 use super::Manager;
-use crate::cgroup::Located;
 use crate::error::with_causes;
 use crate::runtime::state::{HookState, Status};
 use crate::{Error, Policy, Result, Target, Text};
@@ -27,8 +26,7 @@ impl Manager {
         };
         let cgroup = self.topmost(self.changeable(&Target::Pid(pid))?.live()?)?;
         // Without a cgroup of its own, the container would bring the filter down on its runtime and all beside it.
-        let own = self.hierarchy().locate(&Target::Pid(std::process::id())).and_then(Located::live);
-        if own.is_ok_and(|own| own.path.as_path().starts_with(cgroup.path.as_path())) {
+        if self.hierarchy().own()?.is_some_and(|own| own.path.as_path().starts_with(cgroup.path.as_path())) {
             return Err(Error::invalid(format_args!("container {} has no cgroup of its own", Text(&state.id))));
         }
         let listed = || Policy::from_oci(state.bundle.join("config.json"));

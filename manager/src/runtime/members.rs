@@ -10,6 +10,7 @@ use rustix::fs::{Mode, OFlags, openat};
 use rustix::io::Errno;
 
 use crate::cgroup::Cgroup;
+use crate::host::process;
 use crate::{CgroupPath, Error, Result};
 
 /// A snapshot of a cgroup subtree's threads.
@@ -28,6 +29,9 @@ impl<'a> Members<'a> {
             Err(error) if cgroup.id != top.id && is_removed(&error) => Ok(()),
             added => added.map_err(|error| members.failure(error)),
         })?;
+        if !members.threads.is_empty() {
+            process::check_numbering().map_err(|error| members.failure(error))?;
+        }
         Ok(members)
     }
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use cgdev_demo::DemoHost;
-use cgdev_tests::{Node, cgdev};
+use cgdev_tests::{Node, cgdev, has_program, require};
 
 use crate::host::unconfined;
 
@@ -67,6 +67,15 @@ fn it_is_refused_while_anyone_has_the_device_open() {
     let (_, probe) = unconfined(&sandbox, "monitor");
     probe.hold(&node);
     cgdev!(sandbox, "firmware", FPGA, sandbox.write("image", "bitstream")).exits(1).says("has c 1:7");
+    assert_eq!(received(&host), "");
+}
+
+#[test]
+fn it_is_refused_in_a_pid_namespace_which_hides_who_has_the_device_open() {
+    let (sandbox, host) = demo!(Mixed);
+    require!(has_program("unshare"), "unshare");
+    let update = cgdev!(sandbox, "firmware", FPGA, sandbox.write("image", "bitstream"));
+    update.under(["unshare", "--pid", "--fork", "--mount-proc"]).exits(1).says("outside this pid namespace");
     assert_eq!(received(&host), "");
 }
 

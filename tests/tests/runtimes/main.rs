@@ -6,6 +6,7 @@ mod depth;
 mod foreign;
 mod hook;
 mod namesakes;
+mod namespaces;
 mod nodes;
 mod revoke;
 mod targets;

@@ -8,8 +8,6 @@ mod inspect;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::{fmt, fs, io};
 
 use serde::Serialize;
@@ -17,12 +15,14 @@ use serde::Serialize;
 pub(super) use self::inspect::{Inspection, numbered_entries};
 use super::members::Members;
 use crate::cgroup::Cgroup;
+use crate::host::{self, process};
 use crate::{Access, CgroupPath, Error, Node, Result, Selector, Text};
 
 /// How often a scan of a cgroup looks for newcomers. Each round is quicker than the last, unless they keep coming.
 const MOST_ROUNDS: usize = 32;
 
-const OTHER_NAMESPACES: &str = "cannot look into processes outside this pid namespace; run cgdev in the host's";
+pub(crate) const OTHER_NAMESPACES: &str =
+    "cannot look into processes outside this pid namespace; run cgdev in the host's";
 const NEWCOMERS: &str = "cannot look into processes as fast as they start; freeze the cgroup and try again";
 
 /// A process that has a device open or mapped.
@@ -71,7 +71,7 @@ impl Holders {
     pub(crate) fn everywhere(devices: &[(Selector, Access)]) -> Result<Self> {
         let mut scan = Scan::default();
         scan.add(numbered_entries("/proc").map_err(Error::cannot("list the processes in /proc"))?, devices);
-        Ok(scan.finish([]))
+        Ok(scan.finish((!host::in_host_pid_namespace()).then_some(OTHER_NAMESPACES)))
     }
 
     /// Scans the processes with a thread in the cgroup, or below it.
@@ -111,7 +111,7 @@ impl Scan {
             self.holders.extend(holds.into_iter().map(|(node, hold)| Holder {
                 pid,
                 comm: comm(pid),
-                cgroup: cgroup(hold.thread),
+                cgroup: fs::read(format!("/proc/{}/cgroup", hold.thread)).ok().and_then(|it| process::cgroup_in(&it)),
                 node,
                 access: hold.access,
                 open: hold.open,
@@ -131,11 +131,4 @@ impl Scan {
 fn comm(pid: u32) -> String {
     let line = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
     String::from_utf8_lossy(line.strip_suffix(b"\n").unwrap_or(&line)).into_owned()
-}
-
-/// Read as bytes, since a cgroup's name may be anything without a newline.
-fn cgroup(thread: u32) -> Option<CgroupPath> {
-    let lines = fs::read(format!("/proc/{thread}/cgroup")).ok()?;
-    let path = lines.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"0::"))?;
-    Some(CgroupPath::new(OsStr::from_bytes(path)))
 }
