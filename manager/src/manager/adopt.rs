@@ -125,6 +125,8 @@ impl Manager {
     }
 
     /// Commits a base that stands in for the filters not yet adopted, and tells whether any work is left.
+    ///
+    /// If any is, our filter is in force.
     fn absorb(
         &self,
         cgroup: &Cgroup,
@@ -140,7 +142,12 @@ impl Manager {
         adoption.filters.extend(fresh.collect::<Vec<_>>());
         found.retain(|it| !programs.contains(&it.filter.program_id));
         if found.is_empty() {
-            return Ok(entry.adoption.is_some_and(|adopted| adopted.unfinished));
+            let unfinished = entry.adoption.as_ref().is_some_and(|adopted| adopted.unfinished);
+            if unfinished {
+                // The pin may have been lost since, and the hand-over may take systemd's filter away at once.
+                transaction.commit(&[Update { stored: true, ..Update::write(cgroup.id, entry)? }], None)?;
+            }
+            return Ok(unfinished);
         }
         if entry.rules.audit {
             return Err(Error::invalid(format_args!(

@@ -1,6 +1,7 @@
 //! Living beside other tools, with stand-ins for their filters, cgroups and containers. The real ones are in `vm`.
 
 mod adopt;
+mod adopt_again;
 mod adopt_crash;
 mod depth;
 mod foreign;
