@@ -1,10 +1,10 @@
 //! `watch`, with the daemon and without, and learning a policy with `--audit` and `--suggest`.
 
-use cgdev_tests::{Background, Invocation, Node, Output, Sandbox, binary, cgdev, sandbox};
+use cgdev_tests::{Background, Invocation, Node, Output, Sandbox, binary, cgdev, mount_new, sandbox};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::running::Daemon;
+use crate::running::{Daemon, invocation};
 
 /// Runs a test without a daemon, and then with one.
 fn both_ways(test: impl Fn(&Sandbox)) {
@@ -150,6 +150,29 @@ fn a_daemon_of_another_store_is_passed_over() {
     let watch = begin(elsewhere(cgdev!(sandbox, "watch")));
     assert!(!sandbox.probe(&job).allows("c 60:1"));
     interrupt(watch).says("c 60:1");
+}
+
+#[test]
+fn a_daemon_of_another_store_on_the_default_socket_is_followed_only_if_just_that_is_named() {
+    let sandbox = sandbox!();
+    // The defaults lead into these, which are the sandbox's alone.
+    mount_new("tmpfs", "/run", "mode=755");
+    mount_new("tmpfs", "/var/lib", "mode=755");
+    let mut daemon = invocation(&sandbox).without_env("CGDEV_SOCKET").spawn();
+    daemon.wait_for("listening on");
+    let plain = |run: Invocation| run.without_env("CGDEV_STATE_DIR").without_env("CGDEV_SOCKET");
+    let default_store = |run| plain(run).env("CGDEV_BPFFS", sandbox.path("bpffs/default"));
+    let job = sandbox.cgroup("job");
+    default_store(cgdev!(sandbox, "deny", &job, "c 60:1")).ok();
+    cgdev!(sandbox, "deny", &job, "c 60:2").ok();
+
+    let ours = begin(default_store(cgdev!(sandbox, "watch")));
+    let only_socket = cgdev!(sandbox, "watch", "--socket", "/run/cgdev/cgdev.sock");
+    let theirs = begin(plain(only_socket).without_env("CGDEV_BPFFS"));
+    assert_eq!(sandbox.probe(&job).verdicts(["c 60:1", "c 60:2"]), [false; 2]);
+
+    interrupt(ours).says("c 60:1").omits("c 60:2");
+    interrupt(theirs).says("c 60:2").omits("c 60:1");
 }
 
 #[test]

@@ -20,6 +20,7 @@ use std::process::ExitCode;
 
 use cgdev::{Config, ErrorKind, Manager, Result};
 use clap::FromArgMatches;
+use clap::parser::ValueSource;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use self::args::{CheckpointCommand, Cli, Command};
@@ -35,6 +36,9 @@ struct Context {
     dry_run: bool,
     #[cfg_attr(not(feature = "daemon"), allow(dead_code))]
     socket: std::path::PathBuf,
+    /// Whether the caller named a socket and no store, and so means the store of whichever daemon listens there.
+    #[cfg_attr(not(feature = "daemon"), allow(dead_code))]
+    only_socket_named: bool,
     out: Output,
     labels: Labels,
 }
@@ -53,14 +57,16 @@ impl Context {
 
 /// Runs the command that the process's arguments name.
 pub(crate) fn main() -> ExitCode {
-    let cli = match Cli::parser().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
-        Ok(cli) => cli,
+    let (cli, matches) = match Cli::parser().try_get_matches().and_then(|it| Ok((Cli::from_arg_matches(&it)?, it))) {
+        Ok(parsed) => parsed,
         Err(error) => return output::usage_error(error),
     };
     let Cli { globals, command } = cli;
     let config = globals.config();
     let (out, labels) = (Output::new(globals.json), Labels::new(&config));
-    let context = Context { config, dry_run: globals.dry_run, socket: globals.socket, out, labels };
+    let is_named = |flag| matches.value_source(flag).is_some_and(|source| source != ValueSource::DefaultValue);
+    let only_socket_named = is_named("socket") && !is_named("state_dir") && !is_named("bpffs");
+    let context = Context { config, dry_run: globals.dry_run, socket: globals.socket, only_socket_named, out, labels };
     if let Command::Run(args) = command {
         return run::run(&context, args);
     }

@@ -74,9 +74,12 @@ impl Watching<'_> {
     /// Gives false if no daemon serves this store.
     #[cfg(feature = "daemon")]
     fn through_daemon(&mut self, context: &Context) -> Result<bool> {
-        let (own, usual) = (&context.config.state_dir, cgdev::Config::default().state_dir);
-        // A daemon of another store would stay silent about this one. Naming only a socket means that daemon's.
-        let is_ours = |theirs: &std::path::Path| *own == usual || own.canonicalize().ok() == theirs.canonicalize().ok();
+        // A daemon of another store would stay silent about this one.
+        let own = context.config.state_dir.canonicalize();
+        let is_ours = |theirs: &std::path::Path| {
+            context.only_socket_named
+                || theirs.canonicalize().is_ok_and(|theirs| own.as_ref().is_ok_and(|own| *own == theirs))
+        };
         let found = crate::daemon::client::Subscription::open(&context.socket, self.below.as_ref())?;
         let Some(subscription) = found.filter(|it| is_ours(&it.state_dir) && !context.dry_run) else {
             return Ok(false);
