@@ -1,5 +1,8 @@
 //! `watch`, with the daemon and without, and learning a policy with `--audit` and `--suggest`.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use cgdev_tests::{Background, Invocation, Node, Output, Sandbox, binary, cgdev, mount_new, sandbox};
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -90,6 +93,22 @@ fn hostile_names_stay_text() {
         sandbox.command(program).arg("open").arg(sandbox.node(Node::char(60, 1))).inside(&job).exits(1);
         let output = interrupt(watch).says(r"job\u{1b}[2J\u{202e}x  a\u{1b}]0;\u{7}\nb[").omits("\x1b");
         assert_eq!(output.stdout.lines().count(), 1, "{output}");
+    });
+}
+
+#[test]
+fn cgroups_whose_names_read_alike_as_text_are_told_apart() {
+    both_ways(|sandbox| {
+        let names: [&[u8]; 3] = [b"job\xfe", b"job\xff", "job\u{fffd}".as_bytes()];
+        let jobs = names.map(|name| sandbox.cgroup(OsStr::from_bytes(name)));
+        let probes = jobs.each_ref().map(|job| sandbox.probe(&job.child("below")));
+        cgdev!(sandbox, "set", sandbox.root()).ok();
+        for watched in [0, 2] {
+            let watch = begin(cgdev!(sandbox, "watch", &jobs[watched]));
+            assert!(probes.iter().enumerate().all(|(minor, probe)| !probe.allows(&format!("c 60:{minor}"))));
+            let output = interrupt(watch).says(format!("c 60:{watched}"));
+            assert_eq!(output.stdout.lines().count(), 1, "{output}");
+        }
     });
 }
 

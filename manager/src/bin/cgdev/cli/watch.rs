@@ -51,7 +51,7 @@ pub(super) fn watch(context: &Context, args: &WatchArgs) -> Result<Exit> {
         distinct: BTreeSet::new(),
     };
     #[cfg(feature = "daemon")]
-    if watching.through_daemon(context)? {
+    if watching.through_daemon(context, &manager)? {
         return Ok(watching.finish());
     }
     watching.directly(&manager)?;
@@ -73,7 +73,7 @@ struct Watching<'a> {
 impl Watching<'_> {
     /// Gives false if no daemon serves this store.
     #[cfg(feature = "daemon")]
-    fn through_daemon(&mut self, context: &Context) -> Result<bool> {
+    fn through_daemon(&mut self, context: &Context, manager: &Manager) -> Result<bool> {
         // A daemon of another store would stay silent about this one.
         let own = context.config.state_dir.canonicalize();
         let is_ours = |theirs: &std::path::Path| {
@@ -91,7 +91,7 @@ impl Watching<'_> {
                 self.gaps = true;
             }
             (self.dropped, self.unplaced) = (self.dropped + missed.dropped, self.unplaced + missed.unplaced);
-            denials.iter().for_each(|denial| self.show(denial));
+            denials.iter().for_each(|denial| self.show_relayed(manager, denial));
             !self.out.is_closed()
         });
         match followed {
@@ -102,6 +102,17 @@ impl Watching<'_> {
                 Ok(true)
             }
             followed => followed.map(|()| true),
+        }
+    }
+
+    /// Where the target's path is not UTF-8, the daemon sends its neighbours' denials too, and only ids tell them apart.
+    #[cfg(feature = "daemon")]
+    fn show_relayed(&mut self, manager: &Manager, denial: &Denial) {
+        let Some(below) = self.below.as_ref().filter(|below| below.as_path().to_str().is_none()) else {
+            return self.show(denial);
+        };
+        if denial.cgroup.as_ref().is_none_or(|it| it.as_path().starts_with(&*below.as_path().to_string_lossy())) {
+            self.show_if_below(manager.locate_id(denial.cgroup_id).ok().flatten().as_ref(), denial);
         }
     }
 
@@ -122,11 +133,7 @@ impl Watching<'_> {
             let until = SystemTime::now();
             for denials in std::iter::repeat_with(|| watch.read()).take_while(|read| !read.is_empty()) {
                 for denial in denials.iter().filter(|denial| denial.time >= since) {
-                    match (&self.below, &denial.cgroup) {
-                        (Some(_), None) => self.unplaced += 1,
-                        (Some(below), Some(cgroup)) if !cgroup.as_path().starts_with(below.as_path()) => {}
-                        _ => self.show(denial),
-                    }
+                    self.show_if_below(denial.cgroup.as_ref(), denial);
                 }
                 // A flood must not keep an interrupt from being heard.
                 if denials.last().is_some_and(|denial| denial.time > until) {
@@ -157,6 +164,14 @@ impl Watching<'_> {
         let outside =
             outside.map(|(id, count)| count.saturating_sub(before.dropped_by_cgroup.get(id).map_or(0, |old| *old)));
         outside.fold(now.dropped.saturating_sub(before.dropped), u64::saturating_sub)
+    }
+
+    fn show_if_below(&mut self, cgroup: Option<&CgroupPath>, denial: &Denial) {
+        match (&self.below, cgroup) {
+            (Some(_), None) => self.unplaced += 1,
+            (Some(below), Some(cgroup)) if !cgroup.as_path().starts_with(below.as_path()) => {}
+            _ => self.show(denial),
+        }
     }
 
     fn show(&mut self, denial: &Denial) {

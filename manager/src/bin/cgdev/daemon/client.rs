@@ -40,10 +40,13 @@ pub(crate) struct Subscription {
 
 impl Subscription {
     /// Gives `None` if no daemon listens.
+    ///
+    /// The API carries only UTF-8. For any other path, the denials are those below its nearest ancestor that is.
     pub(crate) fn open(socket: &Path, below: Option<&CgroupPath>) -> Result<Option<Self>> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(cannot("start a runtime"))?;
-        let (path, target) = (socket.to_owned(), below.map(|it| it.as_path().to_string_lossy().into_owned()));
+        let spelt = below.and_then(|below| below.as_path().ancestors().find_map(Path::to_str));
+        let (path, target) = (socket.to_owned(), spelt.map(|path| format!("0::{path}")));
         let connector = tower::service_fn(move |_| {
             let path = path.clone();
             async { UnixStream::connect(path).await.map(TokioIo::new) }

@@ -102,11 +102,11 @@ impl<'a> Reading<'a> {
             if new > 0
                 && let Ok(Some(cgroup)) = self.daemon.manager.locate_id(*id)
             {
-                self.daemon.watchers.publish_dropped(&cgroup.as_path().to_string_lossy(), new);
+                self.daemon.watchers.publish_dropped(Some(&cgroup), new);
                 unplaced -= new;
             }
         }
-        self.daemon.watchers.publish_dropped("", unplaced);
+        self.daemon.watchers.publish_dropped(None, unplaced);
         self.counts = counts;
         Ok(())
     }

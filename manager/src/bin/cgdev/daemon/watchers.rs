@@ -1,10 +1,10 @@
 //! Hands denials to each watcher at its own pace.
 
 use std::collections::VecDeque;
-use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
+use cgdev::CgroupPath;
 use cgdev_proto::v1;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
@@ -26,7 +26,7 @@ pub(super) struct Watchers {
 }
 
 struct Watcher {
-    below: Option<String>,
+    below: Option<CgroupPath>,
     since: u64,
     progress: bool,
     waiting: Mutex<Waiting>,
@@ -50,11 +50,13 @@ impl Watchers {
             let messages =
                 messages.get_or_insert_with(|| denials.iter().map(|it| Arc::new(super::api::denial(it))).collect());
             let messages: &Vec<Arc<v1::Denial>> = messages;
-            for denial in messages.iter().filter(|denial| denial.unix_nanoseconds >= watcher.since) {
-                match watcher.covers(&denial.cgroup) {
+            for (denial, message) in denials.iter().zip(messages).filter(|(_, it)| it.unix_nanoseconds >= watcher.since)
+            {
+                // The path in the message has lost any bytes that are not UTF-8.
+                match watcher.covers(denial.cgroup.as_ref()) {
                     None => waiting.counts.unplaced += 1,
                     Some(false) => {}
-                    Some(true) if waiting.denials.len() < BACKLOG => waiting.denials.push_back(Arc::clone(denial)),
+                    Some(true) if waiting.denials.len() < BACKLOG => waiting.denials.push_back(Arc::clone(message)),
                     Some(true) => (waiting.counts.lost, lost) = (waiting.counts.lost + 1, lost + 1),
                 }
             }
@@ -62,8 +64,8 @@ impl Watchers {
         lost
     }
 
-    /// Tells of events that the kernel dropped in a cgroup, whose path is empty if it is not known.
-    pub(super) fn publish_dropped(&self, cgroup: &str, count: u64) {
+    /// Tells of events that the kernel dropped in a cgroup, which may not be known.
+    pub(super) fn publish_dropped(&self, cgroup: Option<&CgroupPath>, count: u64) {
         self.update(|watcher, waiting| {
             waiting.counts.dropped += if watcher.covers(cgroup) == Some(false) { 0 } else { count }
         });
@@ -95,10 +97,8 @@ impl Watchers {
 }
 
 impl Watcher {
-    fn covers(&self, cgroup: &str) -> Option<bool> {
-        self.below
-            .as_ref()
-            .map_or(Some(true), |below| (!cgroup.is_empty()).then(|| Path::new(cgroup).starts_with(below)))
+    fn covers(&self, cgroup: Option<&CgroupPath>) -> Option<bool> {
+        self.below.as_ref().map_or(Some(true), |below| Some(cgroup?.as_path().starts_with(below.as_path())))
     }
 
     async fn next(&self) -> Result<v1::Denials, Status> {
@@ -130,7 +130,7 @@ impl Daemon {
     /// The denials from now on, in the cgroup `below` and those under it.
     pub(super) fn watch_denials(
         self: &Arc<Self>,
-        below: Option<String>,
+        below: Option<CgroupPath>,
         progress: bool,
     ) -> Result<Replies<v1::Denials>, Status> {
         let since = unix_nanoseconds(SystemTime::now());

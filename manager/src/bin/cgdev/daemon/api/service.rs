@@ -196,8 +196,7 @@ impl manager_server::Manager for Service {
     async fn watch_denials(&self, request: Request<v1::WatchDenialsRequest>) -> Reply<Self::WatchDenialsStream> {
         let v1::WatchDenialsRequest { target, progress } = request.into_inner();
         let below = self.0.ask(Lane::Store, move |manager| {
-            let below = unless_empty::<Target>(&target)?.map(|target| manager.locate(target)).transpose()?;
-            Ok(below.as_ref().map(replies::path))
+            unless_empty::<Target>(&target)?.map(|target| manager.locate(target)).transpose()
         });
         self.0.watch_denials(below.await?, progress).map(Response::new)
     }
