@@ -88,6 +88,25 @@ fn polling_quarantines_a_gpu_with_a_fatal_fault() {
 }
 
 #[test]
+fn a_health_check_that_quarantines_is_logged_with_its_caller_and_one_that_finds_nothing_is_not() {
+    let mut sandbox = sandbox!();
+    let host = demo_host(&mut sandbox);
+    let daemon = Daemon::start(&sandbox);
+    let lines_after_a_check = || {
+        daemon.call(daemon.client().check_health(v1::CheckHealthRequest::default())).unwrap();
+        let log = daemon.process.stderr();
+        log.lines().filter(|line| line.contains(": health [")).map(str::to_owned).collect::<Vec<_>>()
+    };
+    assert!(lines_after_a_check().is_empty());
+
+    host.log_xid(3, 79).unwrap();
+
+    let (caller, gpu) = (format!("uid=0 pid={}", std::process::id()), DemoHost::nvidia_gpu(3).unwrap().uuid);
+    let lines = lines_after_a_check();
+    assert!(matches!(&lines[..], [line] if line.contains(&caller) && line.contains(&gpu)), "{lines:?}");
+}
+
+#[test]
 fn stats_have_what_the_sensors_tell() {
     let mut sandbox = sandbox!();
     DemoHost::create(sandbox.use_sysroot(), "mi300".parse().unwrap()).unwrap();

@@ -4,7 +4,8 @@ use std::fmt::{self, Write};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use cgdev::{Claim, Result};
+use cgdev::accelerator::Health;
+use cgdev::{Claim, Condition, Result};
 use cgdev_proto::v1::change::Action;
 use cgdev_proto::v1::{self};
 use tonic::Request;
@@ -24,12 +25,19 @@ pub(super) struct Record {
     changes: Vec<String>,
     start: Instant,
     result: Arc<OnceLock<String>>,
+    /// Whether the call is only a question, unless it notes a result.
+    seldom_changes: bool,
 }
 
 impl Record {
     /// Of a call whose request says all that there is to say.
     pub(super) fn of(call: &'static str, request: &Request<impl Sized>, what: fmt::Arguments<'_>) -> Self {
         Self::new(call, request, vec![format!("{call} {what}")])
+    }
+
+    /// Of a health check, which clients poll, and which gets a line only if it may have quarantined a device.
+    pub(super) fn of_check(request: &Request<v1::CheckHealthRequest>) -> Self {
+        Self { seldom_changes: true, ..Self::of("health", request, format_args!("{:?}", request.get_ref().names)) }
     }
 
     pub(super) fn of_batch(request: &Request<v1::ApplyRequest>) -> Self {
@@ -43,7 +51,7 @@ impl Record {
 
     fn new(call: &'static str, request: &Request<impl Sized>, changes: Vec<String>) -> Self {
         let peer = request.extensions().get::<UdsConnectInfo>().and_then(|info| info.peer_cred);
-        Self { call, peer, changes, start: Instant::now(), result: Arc::default() }
+        Self { call, peer, changes, start: Instant::now(), result: Arc::default(), seldom_changes: false }
     }
 
     /// Gives a function that adds to the line the claims that the change made or ended.
@@ -56,11 +64,30 @@ impl Record {
         }
     }
 
+    /// Gives a function that adds to the line the devices that are quarantined with a fatal fault, if any are.
+    pub(super) fn noting_faults(&self) -> impl Fn(&[Condition]) + Send + 'static {
+        let result = Arc::clone(&self.result);
+        move |conditions| {
+            let fatal = conditions.iter().filter(|it| matches!(it.health, Health::Fatal(_)) && it.quarantine.is_some());
+            let names: Vec<_> = fatal.map(|it| it.name.to_string()).collect();
+            if !names.is_empty() {
+                let _ = result.set(format!("in quarantine for a fatal fault: {names:?}"));
+            }
+        }
+    }
+
     /// Makes the change, and says how it went.
     pub(super) fn keep<T>(self, daemon: &Daemon, change: impl FnOnce() -> Result<T>) -> Result<T> {
         // The caller may be gone afterwards.
         let who = self.who();
         let result = change();
+        let stored = match &result {
+            Ok(_) => !self.seldom_changes || self.result.get().is_some(),
+            Err(error) => super::status::effect(error) != v1::failure::Effect::None,
+        };
+        if self.seldom_changes && !stored {
+            return result;
+        }
         let code = result.as_ref().map_or_else(code, |_| tonic::Code::Ok);
         daemon.metrics.count_change(self.call, code, self.start.elapsed());
         let ending = match &result {
@@ -71,8 +98,6 @@ impl Record {
         };
         let count = self.changes.len();
         // A batch that changed nothing needs one line, however long it is.
-        let stored =
-            result.as_ref().err().is_none_or(|error| super::status::effect(error) != v1::failure::Effect::None);
         for (number, change) in (1..).zip(&self.changes).take(if stored { count } else { 1 }) {
             let place = if count > 1 { format!(" ({number} of {count})") } else { String::new() };
             tracing::info!("{who}: {}{place}: {ending}", shortened(change, LONGEST));

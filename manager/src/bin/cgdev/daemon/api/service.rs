@@ -128,7 +128,12 @@ impl manager_server::Manager for Service {
     }
 
     async fn check_health(&self, request: Request<v1::CheckHealthRequest>) -> Reply<v1::Conditions> {
-        self.0.ask(Lane::Drivers, move |manager| manager.health(&all(&request.get_ref().names)?)).await.map(conditions)
+        let record = Record::of_check(&request);
+        let note = record.noting_faults();
+        let call = self.0.change(Lane::Drivers, false, record, move |manager| {
+            manager.health(&all(&request.get_ref().names)?).inspect(|found| note(found))
+        });
+        call.await.map(conditions)
     }
 
     async fn quarantine(&self, request: Request<v1::QuarantineRequest>) -> Reply<v1::Conditions> {
