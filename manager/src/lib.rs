@@ -35,6 +35,8 @@ mod manager;
 mod names;
 mod outcome;
 mod runtime;
+#[cfg(test)]
+mod skip;
 mod spawn;
 mod suggestion;
 mod target;

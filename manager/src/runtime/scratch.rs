@@ -31,7 +31,7 @@ impl Scratch {
         let made = mount.and_then(|mount| TempDir::with_prefix_in("cgdev-test-", &mount.fs_file).ok());
         if made.is_none() {
             assert!(env::var("CI").as_deref() != Ok("true"), "this test needs root and a writable cgroup2 mount");
-            eprintln!("skipped: needs root and a writable cgroup2 mount");
+            crate::skip::announce("root and a writable cgroup2 mount");
         }
         made.map(Self)
     }

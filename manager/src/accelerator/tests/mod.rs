@@ -40,7 +40,7 @@ impl Fixture {
         match DemoHost::create(folder.path(), layout) {
             Ok(host) => Some(Self { host, _folder: folder }),
             Err(error @ DemoError::Node { .. }) if std::env::var("CI").as_deref() != Ok("true") => {
-                eprintln!("skipped: {error}");
+                crate::skip::announce(format_args!("to make device nodes ({error})"));
                 None
             }
             Err(error) => panic!("{error}"),

@@ -8,7 +8,7 @@ fn sample(name: &str) -> Option<String> {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let folder = workspace.join("../shared/samples");
     if !folder.is_dir() {
-        eprintln!("skipped: there are no samples in {}", folder.display());
+        crate::skip::announce(format_args!("the sample {name}"));
         return None;
     }
     Some(fs::read_to_string(folder.join(name)).unwrap())
