@@ -6,7 +6,7 @@ mod resolve;
 mod subtree;
 
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -15,7 +15,7 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, fstatfs};
 
 pub(crate) use self::resolve::Located;
-use crate::host::mounts;
+use crate::host::{mounts, path_of};
 use crate::{CgroupPath, Error, Result, Target, Text};
 
 /// The id of the root of the whole hierarchy.
@@ -37,7 +37,7 @@ impl Cgroup {
 
     /// A path to this very cgroup, good while it is open, whatever takes its name meanwhile.
     pub(crate) fn folder(&self) -> PathBuf {
-        format!("/proc/thread-self/fd/{}/.", self.folder.as_raw_fd()).into()
+        path_of(self).join(".")
     }
 
     /// A target that is this very cgroup, whatever takes its name meanwhile.
@@ -181,7 +181,7 @@ impl Hierarchy {
 
     /// Names an open cgroup folder. One that cannot be seen from here is named by its id.
     fn adopt_folder(&self, folder: File) -> Result<Cgroup> {
-        let link = std::fs::read_link(format!("/proc/thread-self/fd/{}", folder.as_raw_fd())).unwrap_or_default();
+        let link = std::fs::read_link(path_of(&folder)).unwrap_or_default();
         let mut cgroup = Cgroup::new(folder, self.top.path.clone())?;
         let seen = link.strip_prefix(&self.point).ok().map(|relative| self.below_top(relative));
         let is_it = |path: &CgroupPath| self.at_path(path).ok().flatten().is_some_and(|found| found.id == cgroup.id);

@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::io::Read;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -10,7 +9,7 @@ use cgdev_state::limits::MAX_NAME;
 use procfs::process::Process;
 
 use super::{Cgroup, Hierarchy, is_cgroup2};
-use crate::host::process;
+use crate::host::{path_of, process};
 use crate::runtime::locate::{self, LocateError};
 use crate::target::PROC_PREFIX;
 use crate::{CgroupPath, Error, Result, Target, Text};
@@ -47,7 +46,7 @@ impl Hierarchy {
             Target::Container(id) => self.below_top(&locate::container(&self.point, id).map_err(not_located)?),
             Target::Descriptor(fd) => {
                 // Opened anew, because the caller's may be an `O_PATH` one or share a lock.
-                let folder = std::fs::File::open(format!("/proc/thread-self/fd/{}/.", fd.as_raw_fd())).ok();
+                let folder = std::fs::File::open(path_of(fd).join(".")).ok();
                 let folder =
                     folder.filter(is_cgroup2).ok_or_else(|| Error::bad_target(target, "it is no cgroup2 folder"))?;
                 // A descriptor outlives its cgroup.

@@ -5,7 +5,9 @@ pub(crate) mod mounts;
 pub(crate) mod process;
 
 use std::fs;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use rustix::thread::{CapabilitySet, capabilities};
 use uuid::Uuid;
@@ -60,6 +62,11 @@ pub(crate) fn sees_all_nodes() -> bool {
     let hosts = || dev("1").filter(|_| Initial::Pid.is_ours());
     dev("thread-self")
         .is_some_and(|ours| ours.filesystem == b"devtmpfs" || hosts().is_some_and(|it| it.device == ours.device))
+}
+
+/// A path to the very file that a descriptor has open, for the calls that take no descriptor.
+pub(crate) fn path_of(file: &impl AsFd) -> PathBuf {
+    format!("/proc/thread-self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 
 pub(crate) fn boot_id() -> Result<Uuid> {

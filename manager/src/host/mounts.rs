@@ -24,7 +24,11 @@ pub(crate) struct Mount {
 pub(crate) fn of(process: &str) -> Result<Vec<Mount>> {
     let path = format!("/proc/{process}/mountinfo");
     let table = std::fs::read(&path).map_err(Error::cannot(format_args!("read {path}")))?;
-    Ok(table.split(|&byte| byte == b'\n').filter_map(parse).collect())
+    Ok(parse_table(&table))
+}
+
+pub(crate) fn parse_table(table: &[u8]) -> Vec<Mount> {
+    table.split(|&byte| byte == b'\n').filter_map(parse).collect()
 }
 
 fn parse(line: &[u8]) -> Option<Mount> {

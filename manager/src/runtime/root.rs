@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use super::members::Members;
 use crate::CgroupPath;
 use crate::cgroup::Cgroup;
+use crate::host::mounts;
 
 /// Why there is no `/dev` to make nodes in.
 #[derive(Debug, thiserror::Error)]
@@ -121,15 +122,9 @@ fn is_private_tmpfs(process: &Process, folder: &OwnedFd) -> ProcResult<bool> {
     let device = format!("{}:{}", sys::major(device), sys::minor(device));
     let mut theirs = Vec::new();
     process.open_relative("mountinfo")?.read_to_end(&mut theirs)?;
-    let ours = fs::read("/proc/self/mountinfo")?;
-    Ok(filesystem_type(&theirs, &device).as_deref() == Some("tmpfs") && filesystem_type(&ours, &device).is_none())
-}
-
-/// `procfs` refuses the whole table if one mount point is not UTF-8. The kernel escapes spaces and newlines in it.
-fn filesystem_type(mountinfo: &[u8], device: &str) -> Option<String> {
-    let mountinfo = String::from_utf8_lossy(mountinfo);
-    let mount = mountinfo.lines().find(|mount| mount.split(' ').nth(2) == Some(device))?;
-    Some(mount.split_once(" - ")?.1.split(' ').next()?.to_owned())
+    let ours = fs::read("/proc/thread-self/mountinfo")?;
+    let mount_in = |table| mounts::parse_table(table).into_iter().find(|mount| mount.device == device.as_bytes());
+    Ok(mount_in(&theirs).is_some_and(|mount| mount.filesystem == b"tmpfs") && mount_in(&ours).is_none())
 }
 
 /// The id that a `uid_map` or `gid_map` gives to 0.

@@ -4,7 +4,7 @@
 //! file's. Files are therefore made with no permissions, and only one that is still ours and blank is taken as made.
 
 use std::ffi::OsStr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use cgdev_state::{DeviceType, Node};
 use rustix::fs::{self as sys, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Uid};
@@ -13,6 +13,7 @@ use rustix::process::geteuid;
 use uuid::Uuid;
 
 use super::{Obstacle, SAME_MOUNT, open};
+use crate::host::path_of;
 
 /// A node under a temporary name, which is removed on drop.
 pub(super) struct Staged<'a> {
@@ -64,8 +65,8 @@ impl<'a> Staged<'a> {
 /// to disturb, and no filter applies to it.
 pub(super) fn check_nodes_work(folder: &OwnedFd) -> Result<(), Obstacle> {
     let probe = Staged::of_numbers(folder, FileType::CharacterDevice, 0)?;
-    sys::chmod(by_descriptor(&probe.file), Mode::RUSR)?;
-    match sys::open(by_descriptor(&probe.file), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()) {
+    sys::chmod(path_of(&probe.file), Mode::RUSR)?;
+    match sys::open(path_of(&probe.file), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()) {
         Ok(_) | Err(Errno::NXIO | Errno::NODEV) => Ok(()),
         Err(Errno::ACCESS) => Err(Obstacle::Useless),
         Err(errno) => Err(errno.into()),
@@ -90,15 +91,10 @@ pub(super) fn folder(parent: &OwnedFd, name: &OsStr, owner: (Uid, Gid)) -> Resul
 
 /// Sets the owner and mode of the very file that an `O_PATH` descriptor refers to.
 pub(super) fn give(file: &OwnedFd, (uid, gid): (Uid, Gid), mode: Mode) -> Result<(), Errno> {
-    sys::chmod(by_descriptor(file), mode)?;
+    sys::chmod(path_of(file), mode)?;
     sys::chownat(file, "", Some(uid), Some(gid), AtFlags::EMPTY_PATH)
 }
 
 fn is_blank(stat: &sys::Stat) -> bool {
     stat.st_uid == geteuid().as_raw() && stat.st_mode & 0o777 == 0
-}
-
-/// A path to an `O_PATH` descriptor's file, for the calls that take no such descriptor.
-fn by_descriptor(file: &OwnedFd) -> String {
-    format!("/proc/thread-self/fd/{}", file.as_raw_fd())
 }
