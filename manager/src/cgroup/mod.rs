@@ -2,6 +2,7 @@
 
 mod attachable;
 mod handle;
+mod hierarchy;
 mod resolve;
 mod subtree;
 
@@ -12,14 +13,11 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
-use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, fstatfs};
 
+pub(crate) use self::hierarchy::Hierarchy;
 pub(crate) use self::resolve::Located;
-use crate::host::{mounts, path_of};
-use crate::{CgroupPath, Error, Result, Target, Text};
-
-/// The id of the root of the whole hierarchy.
-const ROOT_ID: u64 = 1;
+use crate::host::path_of;
+use crate::{CgroupPath, Error, Result, Target};
 
 /// An open cgroup.
 #[derive(Debug)]
@@ -48,11 +46,6 @@ impl Cgroup {
     /// What stands for its path where that cannot be given. It leads to no cgroup.
     pub(crate) fn path_by_id(&self) -> CgroupPath {
         CgroupPath::new(format!("/../id-{}", self.id))
-    }
-
-    /// The root of the hierarchy, or of the cgroup namespace.
-    pub(crate) fn is_root(&self) -> bool {
-        self.id == ROOT_ID || self.path.as_path() == Path::new("/")
     }
 
     /// Its parent, unless that lies outside the mount.
@@ -92,109 +85,4 @@ fn open_within(start: BorrowedFd<'_>, relative: &Path, path: CgroupPath) -> Resu
         Err(Errno::ENAMETOOLONG) => Err(Error::bad_target(path, "a name in it is too long")),
         Err(errno) => Err(Error::cannot(format_args!("open cgroup {path}"))(errno)),
     }
-}
-
-/// The cgroup2 mount.
-#[derive(Debug)]
-pub(crate) struct Hierarchy {
-    top: Cgroup,
-    /// Where `top` is in the file tree.
-    point: PathBuf,
-    nested: bool,
-}
-
-impl Hierarchy {
-    /// Opens `named`, or else the mount that shows the most of the hierarchy.
-    pub(crate) fn open(named: Option<&Path>) -> Result<Self> {
-        let mut mounts = mounts::of("thread-self")?;
-        mounts.retain(|mount| mount.filesystem == b"cgroup2");
-        let Some(named) = named else {
-            // A mount from outside our cgroup namespace shows its root as `/..`, and paths cannot be placed in it.
-            mounts.retain(|mount| !mount.root.starts_with("/.."));
-            mounts.sort_by_key(|mount| mount.root.components().count());
-            let found = mounts.into_iter().find_map(|mount| Self::at(mount.point, mount.root));
-            return found
-                .ok_or_else(|| Error::NoCgroup2("no cgroup2 file system is mounted for this cgroup namespace".into()));
-        };
-        let found = named.canonicalize().ok().and_then(|point| {
-            let mount =
-                mounts.iter().filter(|mount| point.starts_with(&mount.point)).max_by_key(|mount| &mount.point)?;
-            let path = mount.root.join(point.strip_prefix(&mount.point).ok()?).components().collect();
-            Self::at(point, path)
-        });
-        found.ok_or_else(|| Error::NoCgroup2(format!("{} is not a cgroup2 file system", Text(named.display()))))
-    }
-
-    fn at(point: PathBuf, path: PathBuf) -> Option<Self> {
-        let folder = File::open(&point).ok().filter(is_cgroup2)?;
-        let top = Cgroup::new(folder, CgroupPath::new(path)).ok()?;
-        let host_paths =
-            crate::host::in_host_cgroup_namespace() || (top.id == ROOT_ID && top.path.as_path() == Path::new("/"));
-        Some(Self { top, point, nested: !host_paths })
-    }
-
-    pub(crate) fn point(&self) -> &Path {
-        &self.point
-    }
-
-    /// Whether paths are those of a cgroup namespace, and mean other cgroups than on the host.
-    pub(crate) fn is_nested(&self) -> bool {
-        self.nested
-    }
-
-    pub(crate) fn top(&self) -> &Cgroup {
-        &self.top
-    }
-
-    /// The cgroup that has this path now, if it can be seen from here.
-    pub(crate) fn at_path(&self, path: &CgroupPath) -> Result<Option<Cgroup>> {
-        let Ok(relative) = path.as_path().strip_prefix(self.top.path.as_path()) else { return Ok(None) };
-        open_within(self.top.as_fd(), &Path::new(".").join(relative), path.clone())
-    }
-
-    /// The cgroup with this id, which had `path`. `None` is proof that it has been removed.
-    pub(crate) fn find(&self, id: u64, path: &CgroupPath) -> Result<Option<Cgroup>> {
-        match handle::open(self.top.as_fd(), id) {
-            Ok(folder) => Ok(Some(Cgroup { folder: folder.into(), id, path: path.clone() })),
-            Err(Errno::ESTALE) => Ok(None),
-            // Handles need `CAP_DAC_READ_SEARCH`. A path can show that the cgroup exists, but never that it is gone.
-            Err(errno) => match self.at_path(path)? {
-                Some(cgroup) if cgroup.id == id => Ok(Some(cgroup)),
-                _ => Err(Error::cannot(format_args!("tell whether cgroup {path} still exists"))(errno)),
-            },
-        }
-    }
-
-    /// Like [`Hierarchy::find`], for a cgroup that is needed.
-    pub(crate) fn reopen(&self, id: u64, path: &CgroupPath) -> Result<Cgroup> {
-        self.find(id, path)?.ok_or_else(|| Error::NoCgroup(format!("cgroup {path} has been removed")))
-    }
-
-    /// The cgroup with this id, whose path is not known. `None` is proof that it has been removed.
-    pub(crate) fn by_id(&self, id: u64) -> Result<Option<Cgroup>> {
-        match handle::open(self.top.as_fd(), id) {
-            Ok(folder) => self.adopt_folder(folder.into()).map(Some),
-            Err(Errno::ESTALE) => Ok(None),
-            Err(errno) => Err(Error::cannot(format_args!("open the cgroup with id {id}"))(errno)),
-        }
-    }
-
-    /// Names an open cgroup folder. One that cannot be seen from here is named by its id.
-    fn adopt_folder(&self, folder: File) -> Result<Cgroup> {
-        let link = std::fs::read_link(path_of(&folder)).unwrap_or_default();
-        let mut cgroup = Cgroup::new(folder, self.top.path.clone())?;
-        let seen = link.strip_prefix(&self.point).ok().map(|relative| self.below_top(relative));
-        let is_it = |path: &CgroupPath| self.at_path(path).ok().flatten().is_some_and(|found| found.id == cgroup.id);
-        let path = seen.filter(is_it).unwrap_or_else(|| cgroup.path_by_id());
-        cgroup.path = path;
-        Ok(cgroup)
-    }
-
-    fn below_top(&self, relative: &Path) -> CgroupPath {
-        CgroupPath::new(self.top.path.as_path().join(relative).components().collect::<PathBuf>())
-    }
-}
-
-fn is_cgroup2(folder: &File) -> bool {
-    fstatfs(folder).is_ok_and(|found| found.filesystem_type() == CGROUP2_SUPER_MAGIC)
 }

@@ -8,7 +8,8 @@ use std::path::{Component, Path, PathBuf};
 use cgdev_state::limits::MAX_NAME;
 use procfs::process::Process;
 
-use super::{Cgroup, Hierarchy, is_cgroup2};
+use super::hierarchy::is_cgroup2;
+use super::{Cgroup, Hierarchy};
 use crate::host::{path_of, process};
 use crate::runtime::locate::{self, LocateError};
 use crate::target::PROC_PREFIX;
@@ -42,15 +43,15 @@ impl Hierarchy {
         let path = match target {
             Target::Path(path) => self.normalize(path)?,
             Target::Pid(pid) => return self.of_process(*pid).map(Located::Live),
-            Target::Unit(name) => self.below_top(&locate::unit(&self.point, name).map_err(not_located)?),
-            Target::Container(id) => self.below_top(&locate::container(&self.point, id).map_err(not_located)?),
+            Target::Unit(name) => self.below_top(&locate::unit(self.point(), name).map_err(not_located)?),
+            Target::Container(id) => self.below_top(&locate::container(self.point(), id).map_err(not_located)?),
             Target::Descriptor(fd) => {
                 // Opened anew, because the caller's may be an `O_PATH` one or share a lock.
                 let folder = std::fs::File::open(path_of(fd).join(".")).ok();
                 let folder =
                     folder.filter(is_cgroup2).ok_or_else(|| Error::bad_target(target, "it is no cgroup2 folder"))?;
                 // A descriptor outlives its cgroup.
-                let cgroup = self.adopt_folder(folder)?;
+                let cgroup = self.name_folder(folder)?;
                 return self.reopen(cgroup.id, &cgroup.path).map(Located::Live);
             }
         };
@@ -68,13 +69,13 @@ impl Hierarchy {
         if !given.has_root() || bytes.contains(&0) || bytes.contains(&b'\n') {
             return Err(refuse(&"give a path from `/`, or pid:N, unit:NAME or container:ID"));
         }
-        let outside = || refuse(&format_args!("it is outside the cgroup2 mount, {}", Text(self.point.display())));
-        let relative = match given.strip_prefix(&self.point) {
-            _ if from_proc.is_some() => given.strip_prefix(self.top.path.as_path()).map_err(|_| outside())?,
+        let outside = || refuse(&format_args!("it is outside the cgroup2 mount, {}", Text(self.point().display())));
+        let relative = match given.strip_prefix(self.point()) {
+            _ if from_proc.is_some() => given.strip_prefix(self.top().path.as_path()).map_err(|_| outside())?,
             Ok(relative) => relative,
             // On a hybrid host this would be a v1 cgroup, and taking it for a v2 path would name one that never comes.
             Err(_) if given.starts_with("/sys/fs/cgroup") => return Err(outside()),
-            Err(_) => given.strip_prefix(self.top.path.as_path()).unwrap_or(given),
+            Err(_) => given.strip_prefix(self.top().path.as_path()).unwrap_or(given),
         };
         // A cgroup file system has no symlinks, so `..` means what it seems to.
         let mut plain = PathBuf::new();

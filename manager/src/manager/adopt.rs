@@ -58,7 +58,7 @@ impl Manager {
     /// The scope, where crun runs the container in a child of it.
     pub(super) fn topmost(&self, cgroup: Cgroup) -> Result<Cgroup> {
         let parent = if cgroup.path.as_path().ends_with(CRUN_CHILD) { cgroup.parent()? } else { None };
-        Ok(parent.filter(|parent| is_named_scope(parent) && !self.is_top(parent)).unwrap_or(cgroup))
+        Ok(parent.filter(|parent| is_named_scope(parent) && !self.hierarchy().is_top(parent)).unwrap_or(cgroup))
     }
 
     pub(super) fn take_over(&self, cgroup: &Cgroup, word: Option<&Table>) -> Result<Adoption> {

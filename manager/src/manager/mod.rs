@@ -27,7 +27,7 @@ pub(crate) mod who_can;
 
 use std::sync::Arc;
 
-use crate::cgroup::{Cgroup, Hierarchy, Located};
+use crate::cgroup::{Hierarchy, Located};
 use crate::ledger::{Intent, Ledger, Transaction};
 use crate::names::Resolver;
 use crate::{Change, Config, Device, Error, Outcome, Policy, Result, Target, host};
@@ -109,12 +109,10 @@ impl Manager {
     /// Locates a cgroup that is to be changed.
     fn changeable(&self, target: &Target) -> Result<Located> {
         match self.hierarchy().locate(target)? {
-            Located::Live(cgroup) if self.is_top(&cgroup) && !self.config.allow_root => Err(Error::RootCgroup),
+            Located::Live(cgroup) if self.hierarchy().is_top(&cgroup) && !self.config.allow_root => {
+                Err(Error::RootCgroup)
+            }
             located => Ok(located),
         }
-    }
-
-    fn is_top(&self, cgroup: &Cgroup) -> bool {
-        cgroup.is_root() || cgroup.id == self.hierarchy().top().id
     }
 }
