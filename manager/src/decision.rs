@@ -6,6 +6,7 @@ use cgdev_state::{RuleSet, Table};
 use serde::Serialize;
 
 use crate::filters::InForce;
+use crate::runtime::unit::is_named_scope;
 use crate::{Access, DeviceType, Filter, Node, Reason, Selector, Text, Tool, Verdict};
 
 /// Yes, no, or not to be told.
@@ -80,9 +81,7 @@ impl Decision {
                 "that filter is not this store's; see `cgdev verify`, or use its own --state-dir".to_owned()
             }
             (_, Tool::Slurm, _) => "ask Slurm for the device (--gres)".to_owned(),
-            (_, Tool::Systemd, _) if cgroup.as_path().extension().is_none_or(|kind| kind != "scope") => {
-                "add the device to that unit's DeviceAllow=".to_owned()
-            }
+            (_, Tool::Systemd, _) if !is_named_scope(cgroup) => "add the device to that unit's DeviceAllow=".to_owned(),
             _ => format!("`cgdev adopt {target}` takes that filter over"),
         })
     }

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use crate::cgroup::Cgroup;
 use crate::error::Lift;
+use crate::runtime::unit::is_named_crun_child;
 use crate::{CgroupPath, Result, Text};
 
 /// The most ranges of tables that are kept in memory, about 8 bytes each. A program counts as at least 64.
@@ -70,9 +71,7 @@ impl Readings {
 
     /// crun keeps a scope's processes, and its filter, in the child `container`. A question about the scope means them.
     fn on_crun_child(&self, cgroup: &Cgroup) -> Result<Option<Vec<InForce>>> {
-        let is_scope = cgroup.path.as_path().extension().is_some_and(|kind| kind == "scope");
-        let child = if is_scope { cgroup.child("container")? } else { None };
-        let Some(child) = child else { return Ok(Some(Vec::new())) };
+        let Some(child) = cgroup.crun_child()? else { return Ok(Some(Vec::new())) };
         let place = |program| {
             Ok(self.of(program)?.map(|read| InForce::new(program, Some((child.id, child.path.clone())), read)))
         };
@@ -119,7 +118,7 @@ pub(crate) struct InForce {
 impl InForce {
     pub(crate) fn new(program: u32, place: Option<(u64, CgroupPath)>, read: Arc<Read>) -> Self {
         let (cgroup_id, cgroup) = place.unzip();
-        let in_crun_child = cgroup.as_ref().is_some_and(|path| path.as_path().ends_with("container"));
+        let in_crun_child = cgroup.as_ref().is_some_and(is_named_crun_child);
         let tool = match read.name.as_str() {
             _ if read.own => Tool::Cgdev,
             name if name.starts_with("sd_") => Tool::Systemd,

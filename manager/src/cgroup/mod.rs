@@ -17,6 +17,7 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 pub(crate) use self::hierarchy::Hierarchy;
 pub(crate) use self::resolve::Located;
 use crate::host::path_of;
+use crate::runtime::unit::{CRUN_CHILD, is_named_scope};
 use crate::{CgroupPath, Error, Result, Target};
 
 /// An open cgroup.
@@ -57,6 +58,11 @@ impl Cgroup {
     /// The cgroup of this name in it.
     pub(crate) fn child(&self, name: impl AsRef<Path>) -> Result<Option<Self>> {
         open_within(self.as_fd(), name.as_ref(), CgroupPath::new(self.path.as_path().join(&name)))
+    }
+
+    /// The child in which crun keeps a scope's processes, if this is a scope and has one.
+    pub(crate) fn crun_child(&self) -> Result<Option<Self>> {
+        if is_named_scope(&self.path) { self.child(CRUN_CHILD) } else { Ok(None) }
     }
 
     /// Takes the lock by which `run` shows that it is alive, if that is free.

@@ -15,12 +15,9 @@ use crate::decision::requests_within;
 use crate::error::Lift;
 use crate::filters::InForce;
 use crate::ledger::Update;
-use crate::runtime::hand_over::Scope;
-use crate::runtime::unit::{Unit, UnitKind};
+use crate::runtime::hand_over::FilteredScope;
+use crate::runtime::unit::{Unit, UnitKind, is_named_crun_child, is_named_scope};
 use crate::{Access, CgroupPath, Error, Filter, OwnedRule, Policy, Result, Rule, Target, Tool, Verdict};
-
-/// The cgroup in a scope in which crun runs the container, and on which it puts its filter.
-const CRUN_CHILD: &str = "container";
 
 /// What [`Manager::adopt`] did.
 #[derive(Clone, Debug, Serialize)]
@@ -57,14 +54,14 @@ impl Manager {
 
     /// The scope, where crun runs the container in a child of it.
     pub(super) fn topmost(&self, cgroup: Cgroup) -> Result<Cgroup> {
-        let parent = if cgroup.path.as_path().ends_with(CRUN_CHILD) { cgroup.parent()? } else { None };
-        Ok(parent.filter(|parent| is_named_scope(parent) && !self.hierarchy().is_top(parent)).unwrap_or(cgroup))
+        let parent = if is_named_crun_child(&cgroup.path) { cgroup.parent()? } else { None };
+        Ok(parent.filter(|parent| is_named_scope(&parent.path) && !self.hierarchy().is_top(parent)).unwrap_or(cgroup))
     }
 
     pub(super) fn take_over(&self, cgroup: &Cgroup, word: Option<&Table>) -> Result<Adoption> {
         let unit = Unit::owning(cgroup.path.as_path());
         let is_scope = unit.as_ref().is_some_and(|unit| unit.name.kind() == UnitKind::Scope);
-        let child = if is_named_scope(cgroup) { cgroup.child(CRUN_CHILD)? } else { None };
+        let child = cgroup.crun_child()?;
         let places: Vec<_> = [Some(cgroup), child.as_ref()].into_iter().flatten().collect();
         let mut adoption = Adoption {
             cgroup: cgroup.path.clone(),
@@ -84,16 +81,16 @@ impl Manager {
             )));
         }
         // Asked before anything is stored, so that a bus that is down changes nothing.
-        let scope = unit.filter(|_| is_scope).map(Scope::controlled_by_systemd).transpose()?.flatten();
+        let scope = unit.filter(|_| is_scope).map(FilteredScope::of).transpose()?.flatten();
         if !self.absorb(cgroup, &places, word, &mut adoption)? {
             return Ok(adoption);
         }
-        adoption.unit = scope.as_ref().map(Scope::name);
+        adoption.unit = scope.as_ref().map(FilteredScope::name);
         if self.dry_run {
             return Ok(adoption);
         }
         let mut finish = || {
-            scope.as_ref().map_or(Ok(()), Scope::hand_over)?;
+            scope.as_ref().map_or(Ok(()), FilteredScope::hand_over)?;
             // A reload may have slipped another filter in before the hand-over.
             self.absorb(cgroup, &places, word, &mut adoption)?;
             self.detach_adopted(cgroup, &places)
@@ -196,11 +193,6 @@ impl Manager {
         entry.adoption = Some(cgdev_state::Adoption { unfinished: false, programs: Vec::new(), ..adopted });
         transaction.commit(&[Update::write(cgroup.id, entry)?], None)
     }
-}
-
-/// Whether some systemd, the host's or a nested one, may have made the cgroup for a container.
-fn is_named_scope(cgroup: &Cgroup) -> bool {
-    cgroup.path.as_path().extension().is_some_and(|kind| kind == "scope")
 }
 
 /// Makes the base allow only what it and `theirs` both do, and gives the denies that go beyond either.
