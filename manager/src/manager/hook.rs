@@ -11,7 +11,7 @@ impl Manager {
     /// Acts as an OCI hook for the container whose state is in `state`, and gives its cgroup.
     ///
     /// It sets `policy`, and then with `adopt` takes the runtime's filters over. With neither, the policy is the
-    /// container's own `config.json`. Annotations are never read: whoever starts a container chooses them.
+    /// container's own `config.json`. Annotations are never read.
     pub fn hook(&self, state: impl Read, policy: Option<Policy>, adopt: bool) -> Result<crate::CgroupPath> {
         if adopt && policy.as_ref().is_some_and(|policy| policy.audit) {
             return Err(Error::invalid("a policy that only audits cannot stand in for the runtime's filter"));

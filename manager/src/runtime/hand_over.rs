@@ -1,17 +1,19 @@
 //! Whether a cgroup that looks like a scope is one whose devices systemd controls, and taking them from it.
 
+#[cfg(feature = "systemd")]
+use super::systemd;
 use super::unit::Unit;
 use crate::Result;
 
 /// A scope for which systemd builds a device filter.
-pub(crate) struct Scope(Unit);
+pub(crate) struct FilteredScope(Unit);
 
-impl Scope {
+impl FilteredScope {
     /// `None` where systemd is not running, does not know the unit, or has no device settings for it.
-    pub(crate) fn controlled_by_systemd(unit: Unit) -> Result<Option<Self>> {
+    pub(crate) fn of(unit: Unit) -> Result<Option<Self>> {
         // This is how systemd itself tells that it is the init system.
         let running = std::path::Path::new("/run/systemd/system").is_dir();
-        Ok((running && bus::controls_devices(&unit)?).then_some(Self(unit)))
+        Ok((running && systemd::controls_devices(&unit)?).then_some(Self(unit)))
     }
 
     pub(crate) fn name(&self) -> String {
@@ -19,37 +21,12 @@ impl Scope {
     }
 
     pub(crate) fn hand_over(&self) -> Result<()> {
-        bus::hand_over(&self.0)
-    }
-}
-
-#[cfg(feature = "systemd")]
-mod bus {
-    use std::path::Path;
-    use std::time::Duration;
-
-    use super::super::systemd::{HandOverCause, HandOverError, SYSTEM_BUS, Systemd};
-    use super::{Result, Unit};
-    use crate::Error;
-
-    fn systemd() -> Systemd<'static> {
-        Systemd { bus: Path::new(SYSTEM_BUS), timeout: Duration::from_secs(25) }
-    }
-
-    pub(super) fn controls_devices(unit: &Unit) -> Result<bool> {
-        match systemd().controls_devices(unit) {
-            Err(HandOverError { cause: HandOverCause::NoSuchUnit, .. }) => Ok(false),
-            answer => answer.map_err(Error::system),
-        }
-    }
-
-    pub(super) fn hand_over(unit: &Unit) -> Result<()> {
-        systemd().hand_over(unit).map(drop).map_err(Error::system)
+        systemd::hand_over(&self.0)
     }
 }
 
 #[cfg(not(feature = "systemd"))]
-mod bus {
+mod systemd {
     use super::{Result, Unit};
 
     pub(super) fn controls_devices(unit: &Unit) -> Result<bool> {

@@ -11,7 +11,7 @@ pub(crate) mod root;
 pub(crate) mod signal;
 pub(crate) mod state;
 #[cfg(feature = "systemd")]
-pub(crate) mod systemd;
+mod systemd;
 pub(crate) mod unit;
 
 #[cfg(test)]

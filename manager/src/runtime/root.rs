@@ -17,7 +17,7 @@ use crate::host::mounts;
 
 /// Why there is no `/dev` to make nodes in.
 #[derive(Debug, thiserror::Error)]
-pub enum RootError {
+pub(crate) enum RootError {
     /// The cgroup is empty, or its container has just exited.
     #[error("no process runs in {0}, so it has no /dev to make nodes in")]
     NoProcess(CgroupPath),
@@ -35,12 +35,7 @@ pub enum RootError {
     List(crate::Error),
     /// The process or its root could not be read.
     #[error("cannot open the /dev of process {pid}")]
-    Open {
-        /// The process.
-        pid: i32,
-        /// The cause.
-        source: ProcError,
-    },
+    Open { pid: i32, source: ProcError },
 }
 
 /// A container's own `/dev`. It stays that folder whatever the container mounts or renames afterwards.

@@ -11,7 +11,7 @@ const MAX_BYTES: u64 = 4 << 20;
 
 /// Why a hook's input is not a container's state.
 #[derive(Debug, thiserror::Error)]
-pub enum HookStateError {
+pub(crate) enum HookStateError {
     /// Reading failed.
     #[error("cannot read the container's state")]
     Read(#[source] io::Error),
@@ -29,9 +29,7 @@ pub enum HookStateError {
 pub(crate) enum Status {
     Creating,
     Created,
-    Running,
-    Stopped,
-    /// Runtimes may add their own, such as `paused`.
+    /// Running, stopped, or one that a runtime has added, such as `paused`.
     #[serde(other)]
     Other,
 }

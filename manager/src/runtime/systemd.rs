@@ -19,9 +19,7 @@ use zbus::wire::{OwnedObjectPath, OwnedVariant, Variant};
 use zbus::{Connection, connection};
 
 use super::unit::{Unit, UnitKind};
-
-/// Where the system bus listens.
-pub(crate) const SYSTEM_BUS: &str = "/run/dbus/system_bus_socket";
+use crate::Error;
 
 const SERVICE: Option<&str> = Some("org.freedesktop.systemd1");
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
@@ -30,22 +28,31 @@ const PROPERTIES: Option<&str> = Some("org.freedesktop.DBus.Properties");
 const SCOPE: &str = "org.freedesktop.systemd1.Scope";
 const NO_SUCH_UNIT: &str = "org.freedesktop.systemd1.NoSuchUnit";
 
-/// Why a scope was not handed over.
+/// Whether systemd has device settings for `scope`. Changes nothing, and fails where [`hand_over`] would refuse.
+pub(super) fn controls_devices(scope: &Unit) -> Result<bool, Error> {
+    let systemd = Systemd::of_host();
+    match systemd.converse(scope, async |bus| has_device_settings(properties(bus, scope).await?, scope)) {
+        Err(HandOverCause::NoSuchUnit) => Ok(false),
+        answer => answer.map_err(|cause| cause.about(scope)),
+    }
+}
+
+/// Clears the device settings of `scope`. After a failure they may be cleared or not, and trying again is safe.
+pub(super) fn hand_over(scope: &Unit) -> Result<(), Error> {
+    Systemd::of_host().hand_over(scope).map_err(|cause| cause.about(scope))
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot take the devices of {unit} over from systemd")]
-pub struct HandOverError {
-    /// The unit's name.
-    pub unit: String,
-    /// Whether the change was asked for, so that systemd may have made it. Trying again is safe.
-    pub may_have_changed: bool,
-    /// What stood in the way.
+struct HandOverError {
+    unit: String,
     #[source]
-    pub cause: HandOverCause,
+    cause: HandOverCause,
 }
 
 /// The cause of a [`HandOverError`].
 #[derive(Debug, thiserror::Error)]
-pub enum HandOverCause {
+enum HandOverCause {
     /// The unit is a service or a slice.
     #[error("only scopes are taken over, as other units keep their properties; drop its device settings instead")]
     NotAScope,
@@ -64,12 +71,7 @@ pub enum HandOverCause {
     PinnedProgram(String),
     /// The bus is not there.
     #[error("cannot connect to the system bus at {}", Text(.socket.display()))]
-    Connect {
-        /// The bus's socket.
-        socket: PathBuf,
-        /// The cause.
-        source: io::Error,
-    },
+    Connect { socket: PathBuf, source: io::Error },
     /// systemd or the bus refused, or gave an answer of another shape.
     #[error(transparent)]
     Bus(Box<zbus::Error>),
@@ -90,31 +92,30 @@ impl From<zbus::Error> for HandOverCause {
     }
 }
 
+impl HandOverCause {
+    fn about(self, scope: &Unit) -> Error {
+        Error::system(HandOverError { unit: scope.name.to_string(), cause: self })
+    }
+}
+
 /// The system's service manager. Each call has a connection of its own, and leaves nothing open or running.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Systemd<'a> {
-    /// The socket of the system bus, usually [`SYSTEM_BUS`].
-    pub(crate) bus: &'a Path,
+struct Systemd<'a> {
+    bus: &'a Path,
     /// How long a whole call may take.
-    pub(crate) timeout: Duration,
+    timeout: Duration,
 }
 
 impl Systemd<'_> {
-    /// Whether systemd has device settings for `scope`, so that it needs handing over. Changes nothing, and fails
-    /// where [`Self::hand_over`] would refuse.
-    pub(crate) fn controls_devices(self, scope: &Unit) -> Result<bool, HandOverError> {
-        let asked = self.converse(scope, async |bus| has_device_settings(properties(bus, scope).await?, scope));
-        asked.map_err(|cause| HandOverError { unit: scope.name.to_string(), may_have_changed: false, cause })
+    fn of_host() -> Self {
+        Self { bus: Path::new("/run/dbus/system_bus_socket"), timeout: Duration::from_secs(25) }
     }
 
-    /// Clears the device settings of `scope`, and tells whether it had any.
-    pub(crate) fn hand_over(self, scope: &Unit) -> Result<bool, HandOverError> {
-        let mut may_have_changed = false;
-        let cleared = self.converse(scope, async |bus| {
+    fn hand_over(self, scope: &Unit) -> Result<(), HandOverCause> {
+        self.converse(scope, async |bus| {
             if !has_device_settings(properties(bus, scope).await?, scope)? {
-                return Ok(false);
+                return Ok(());
             }
-            may_have_changed = true;
             let until_reboot = true;
             // An empty list clears `DeviceAllow`, where any other would add to it.
             let cleared = vec![("DevicePolicy", Variant::from("auto")), ("DeviceAllow", Pairs::new().into())];
@@ -123,17 +124,16 @@ impl Systemd<'_> {
             if has_device_settings(properties(bus, scope).await?, scope)? {
                 Err(HandOverCause::NotCleared)
             } else {
-                Ok(true)
+                Ok(())
             }
-        });
-        cleared.map_err(|cause| HandOverError { unit: scope.name.to_string(), may_have_changed, cause })
+        })
     }
 
-    fn converse(
+    fn converse<T: Send>(
         self,
         scope: &Unit,
-        talk: impl AsyncFnOnce(&Connection) -> Result<bool, HandOverCause> + Send,
-    ) -> Result<bool, HandOverCause> {
+        talk: impl AsyncFnOnce(&Connection) -> Result<T, HandOverCause> + Send,
+    ) -> Result<T, HandOverCause> {
         if scope.name.kind() != UnitKind::Scope {
             return Err(HandOverCause::NotAScope);
         }
@@ -191,7 +191,7 @@ mod tests {
 
     use super::*;
 
-    fn hand_over_on_a_silent_bus(cgroup: &str) -> HandOverError {
+    fn hand_over_on_a_silent_bus(cgroup: &str) -> HandOverCause {
         let folder = tempfile::tempdir().unwrap();
         let bus = folder.path().join("bus");
         let _listener = UnixListener::bind(&bus).unwrap();
@@ -202,19 +202,19 @@ mod tests {
     #[test]
     fn a_silent_bus_meets_the_deadline() {
         let error = hand_over_on_a_silent_bus("/a.scope");
-        assert!(matches!(error.cause, HandOverCause::TimedOut(_)) && !error.may_have_changed, "{error:?}");
+        assert!(matches!(error, HandOverCause::TimedOut(_)), "{error:?}");
     }
 
     #[test]
     fn a_call_from_an_async_task_does_not_panic() {
         let runtime = Builder::new_current_thread().build().unwrap();
         let error = runtime.block_on(async { hand_over_on_a_silent_bus("/a.scope") });
-        assert!(matches!(error.cause, HandOverCause::TimedOut(_)), "{error:?}");
+        assert!(matches!(error, HandOverCause::TimedOut(_)), "{error:?}");
     }
 
     #[test]
     fn a_service_is_refused() {
-        assert!(matches!(hand_over_on_a_silent_bus("/a.service").cause, HandOverCause::NotAScope));
+        assert!(matches!(hand_over_on_a_silent_bus("/a.service"), HandOverCause::NotAScope));
     }
 
     /// Judges the scope `/a.scope`, which has no device settings but for `name`.

@@ -24,7 +24,7 @@ const MAX_LISTED: usize = 20;
 
 /// Why a unit or container was not found.
 #[derive(Debug, thiserror::Error)]
-pub enum LocateError {
+pub(crate) enum LocateError {
     /// The text cannot name a unit with a cgroup.
     #[error("`{}` is not the name of a service, scope, slice, socket, mount or swap unit", Text(.0))]
     BadUnitName(String),
@@ -47,12 +47,7 @@ pub enum LocateError {
     },
     /// Part of the tree could not be read, so no match is known to be the only one.
     #[error("cannot list the cgroups in {}", Text(.path.display()))]
-    List {
-        /// The folder.
-        path: PathBuf,
-        /// The cause.
-        source: io::Error,
-    },
+    List { path: PathBuf, source: io::Error },
 }
 
 fn list(matches: &[PathBuf]) -> String {

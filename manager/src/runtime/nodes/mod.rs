@@ -22,18 +22,18 @@ use super::root::ContainerDev;
 /// Why a node was not made or removed.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {} in the container", Text(.path.display()))]
-pub struct NodeError {
+pub(crate) struct NodeError {
     action: &'static str,
     /// The node's path in the container.
-    pub path: PathBuf,
+    path: PathBuf,
     /// What stood in the way.
     #[source]
-    pub obstacle: Obstacle,
+    pub(crate) obstacle: Obstacle,
 }
 
 /// The cause of a [`NodeError`].
 #[derive(Debug, thiserror::Error)]
-pub enum Obstacle {
+pub(crate) enum Obstacle {
     /// The path is not a plain one below `/dev`.
     #[error("nodes are made only below /dev")]
     OutsideDev,
