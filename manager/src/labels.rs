@@ -2,14 +2,15 @@
 
 use std::cell::OnceCell;
 
+use crate::host::Registered;
 use crate::names::Resolver;
-use crate::{Config, DeviceType, Node, Selector};
+use crate::{Config, Node, Selector};
 
 /// Names for device numbers, to show to people. It reads the host's drivers once, so make one for each report.
 #[derive(Debug)]
 pub struct Labels {
     config: Config,
-    drivers: OnceCell<Vec<(DeviceType, u32, String)>>,
+    drivers: OnceCell<Vec<Registered>>,
 }
 
 impl Labels {
@@ -34,23 +35,22 @@ impl Labels {
         // NVIDIA's nodes are not in sysfs, and are named after their driver and minor.
         named.or_else(|| {
             let resolver = Resolver::new(&self.config);
-            let drivers =
-                self.drivers().iter().filter(|driver| (driver.0, driver.1) == (node.device_type(), node.major()));
-            let mut guesses =
-                drivers.flat_map(|(.., name)| [format!("/dev/{name}"), format!("/dev/{name}{}", node.minor())]);
+            let drivers = self.drivers().iter().filter(|driver| driver.has(node.device_type(), node.major()));
+            let mut guesses = drivers
+                .flat_map(|Registered { name, .. }| [format!("/dev/{name}"), format!("/dev/{name}{}", node.minor())]);
             guesses.find(|path| resolver.node(path.as_ref()).is_ok_and(|found| found.0 == node))
         })
     }
 
     fn driver(&self, selector: Selector) -> Option<String> {
-        let wanted = (selector.device_type()?, selector.major()?);
+        let (device_type, major) = (selector.device_type()?, selector.major()?);
         self.drivers()
             .iter()
-            .find(|driver| (driver.0, driver.1) == wanted)
-            .map(|driver| format!("{}-{}", wanted.0.word(), driver.2))
+            .find(|driver| driver.has(device_type, major))
+            .map(|driver| format!("{}-{}", device_type.word(), driver.name))
     }
 
-    fn drivers(&self) -> &[(DeviceType, u32, String)] {
-        self.drivers.get_or_init(|| Resolver::new(&self.config).drivers().map(<[_]>::to_vec).unwrap_or_default())
+    fn drivers(&self) -> &[Registered] {
+        self.drivers.get_or_init(|| Registered::list(&self.config.sysroot).unwrap_or_default())
     }
 }

@@ -7,15 +7,14 @@ use std::path::Path;
 use cgdev_state::{Named, Referent, Subject};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
-use procfs::FromBufRead;
 use wildmatch::WildMatch;
 
 use crate::accelerator::{self, DeviceNode, Drivers, GenericResources, Inventory};
 use crate::config_file::ConfigFile;
 use crate::error::Lift;
+use crate::host::Registered;
 use crate::{
-    Access, Config, Designation, Device, DeviceType, Error, Name, Node, Resolution, Result, Rule, Selector, Text,
-    Verdict,
+    Access, Config, Designation, Device, Error, Name, Node, Resolution, Result, Rule, Selector, Text, Verdict,
 };
 
 /// The permissions of a node that the host has not made yet. They are the ones that NVIDIA's tools give.
@@ -26,7 +25,7 @@ const ON_DEMAND_MODE: u32 = 0o666;
 /// [`Error::NoDevice`] means that a full look found nothing. Any other error means that the answer is not known.
 pub(crate) struct Resolver<'a> {
     config: &'a Config,
-    drivers: OnceCell<Vec<(DeviceType, u32, String)>>,
+    drivers: OnceCell<Vec<Registered>>,
     inventory: OnceCell<Inventory>,
 }
 
@@ -104,9 +103,9 @@ impl<'a> Resolver<'a> {
             Name::Driver(device_type, pattern) => {
                 let pattern = WildMatch::new_case_insensitive(pattern);
                 let drivers =
-                    self.drivers()?.iter().filter(|driver| driver.0 == *device_type && pattern.matches(&driver.2));
+                    self.drivers()?.iter().filter(|it| it.device_type == *device_type && pattern.matches(&it.name));
                 let mut majors: Vec<_> =
-                    drivers.filter_map(|driver| Selector::whole_major(driver.0, driver.1).ok()).collect();
+                    drivers.filter_map(|driver| Selector::whole_major(driver.device_type, driver.major).ok()).collect();
                 majors.dedup();
                 if majors.is_empty() {
                     return Err(Error::NoDevice(format!("{} names no driver in /proc/devices", Text(name))));
@@ -187,19 +186,13 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// The type, major and name of each driver in `/proc/devices`.
-    pub(crate) fn drivers(&self) -> Result<&[(DeviceType, u32, String)]> {
-        once(&self.drivers, || {
-            let path = self.config.sysroot.join("proc/devices");
-            let text = std::fs::read(&path);
-            let devices =
-                text.and_then(|text| procfs::Devices::from_buf_read(&text[..]).map_err(std::io::Error::other));
-            let devices = devices.map_err(Error::cannot(format_args!("read {}", path.display())))?;
-            let block =
-                devices.block_devices.into_iter().map(|it| (DeviceType::Block, it.major.cast_unsigned(), it.name));
-            Ok(block.chain(devices.char_devices.into_iter().map(|it| (DeviceType::Char, it.major, it.name))).collect())
-        })
-        .map(Vec::as_slice)
+    pub(crate) fn drivers(&self) -> Result<&[Registered]> {
+        once(&self.drivers, || Registered::list(&self.config.sysroot)).map(Vec::as_slice)
+    }
+
+    /// The inventory, with the drivers read too: renewing a fence needs both, and cannot wait for either under the lock.
+    pub(crate) fn for_fence(&self) -> Result<&Inventory> {
+        self.drivers().and(self.inventory())
     }
 
     pub(crate) fn inventory(&self) -> Result<&Inventory> {

@@ -1,6 +1,7 @@
 //! What this process may do on this host, and where the host's file systems are.
 
 mod bpffs;
+mod drivers;
 pub(crate) mod mounts;
 pub(crate) mod process;
 
@@ -13,6 +14,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 use uuid::Uuid;
 
 pub(crate) use self::bpffs::Bpffs;
+pub(crate) use self::drivers::Registered;
 use crate::{Error, Result};
 
 /// The inode numbers that the kernel gives its first namespaces. That of mounts is fixed since Linux 6.18.

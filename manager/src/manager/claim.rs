@@ -41,7 +41,7 @@ impl Manager {
             super::nodes::check_possible(&cgroup, &[])?;
         }
         let resolver = self.resolver();
-        let inventory = resolver.drivers().and(resolver.inventory())?;
+        let inventory = resolver.for_fence()?;
         let mut examined = Examinations::default();
         let (mut grant, versions) = loop {
             match self.attempt(&cgroup, &request, &resolver, &examined)? {

@@ -64,7 +64,7 @@ impl<'a> Lookups<'a> {
                 Err(error) => Found::Unknown(error.to_string()),
             });
         }
-        let discovered = self.fence_wanted.then(|| self.resolver.drivers().and(self.resolver.inventory()));
+        let discovered = self.fence_wanted.then(|| self.resolver.for_fence());
         self.undiscovered = discovered.and_then(Result::err).map(|error| error.to_string());
     }
 
@@ -160,8 +160,9 @@ pub(super) fn renew_holdings(claim: &mut Claim, inventory: &Inventory) {
 pub(super) fn renewed_fence(old: Option<&Fence>, inventory: &Inventory, resolver: &Resolver<'_>) -> Fence {
     let crate::accelerator::Fence { mut denied, mut spared, guarded, declared_in_part } = inventory.fence();
     let registered = resolver.drivers().ok().filter(|_| inventory.gaps().is_empty()).unwrap_or_default();
-    let is_taken =
-        |device_type, major| registered.iter().any(|driver| (Some(driver.0), Some(driver.1)) == (device_type, major));
+    let is_taken = |device_type, major| {
+        registered.iter().any(|driver| (Some(driver.device_type), Some(driver.major)) == (device_type, major))
+    };
     if let Some(old) = old {
         // A spec that is broken for now must not open up the devices that it declared.
         let may_guard = |selector: &&Selector| {

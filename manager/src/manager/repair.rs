@@ -21,7 +21,7 @@ impl Manager {
     pub fn repair(&self) -> Result<Report> {
         let resolver = self.resolver();
         // Without an inventory there is nothing to reserve, which the report says below.
-        let undiscovered = resolver.drivers().and(resolver.inventory()).err();
+        let undiscovered = resolver.for_fence().err();
         let mut transaction = self.ledger.begin(Intent::Mend { for_real: !self.dry_run })?;
         transaction.sift();
         let mut damage = transaction.damage()?;
