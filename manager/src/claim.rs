@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::accelerator::{DeviceNode, Holding, OciEdits, Request};
-use crate::{CgroupPath, Error, Owner, Result, Shortfall, Target};
+use crate::accelerator::{DeviceNode, OciEdits, Request};
+use crate::{CgroupPath, Owner, Shortfall, Target};
 
 /// What to claim, and for which cgroup.
 ///
@@ -101,30 +101,6 @@ pub struct Grant {
     pub environment: BTreeMap<String, String>,
     /// The nodes and variables of all those claims, as additions to a container's `config.json`.
     pub oci: OciEdits,
-    /// Why the devices may not be usable. If there is any, the grant comes in [`Error::Unconfirmed`].
+    /// Why the devices may not be usable. If there is any, the grant comes in [`Error::Unconfirmed`](crate::Error::Unconfirmed).
     pub shortfalls: Vec<Shortfall>,
-}
-
-pub(crate) fn held(holding: &Holding) -> cgdev_state::Held {
-    match holding {
-        Holding::Device { name, nodes, parent } => {
-            let (nodes, parent) = (nodes.clone(), parent.as_ref().map(ToString::to_string));
-            cgdev_state::Held { name: name.to_string(), amount: None, nodes, parent }
-        }
-        Holding::Amount { kind, amount } => {
-            cgdev_state::Held { name: kind.clone(), amount: Some(*amount), nodes: Vec::new(), parent: None }
-        }
-    }
-}
-
-pub(crate) fn holding(held: &cgdev_state::Held) -> Result<Holding> {
-    let name = |name: &String| name.parse().map_err(Error::system);
-    Ok(match held.amount {
-        Some(amount) => Holding::Amount { kind: held.name.clone(), amount },
-        None => Holding::Device {
-            name: name(&held.name)?,
-            nodes: held.nodes.clone(),
-            parent: held.parent.as_ref().map(name).transpose()?,
-        },
-    })
 }

@@ -64,8 +64,8 @@ pub use self::manager::accelerators::{DeviceState, DeviceStats, Devices, Supply}
 pub use self::manager::adopt::Adoption;
 pub use self::manager::check::Check;
 pub use self::manager::enclosure::Enclosure;
-pub use self::manager::health::Condition;
 pub use self::manager::report::{Disposition, Finding, Problem, Report};
+pub use self::manager::standing::Condition;
 pub use self::manager::state::{OtherFilter, State, Status, StoredPolicy};
 pub use self::manager::watch::{Denial, DenialCounts, Watch};
 pub use self::manager::who_can::Opener;

@@ -8,7 +8,7 @@ use cgdev_state::Text;
 use super::holding::Footprint;
 use super::request::model_matches;
 use super::resolve::nearest;
-use super::{Accelerator, Allocation, Held, Holding, Inventory, Name, Request, ResolveError};
+use super::{Accelerator, Allocation, Holding, Inventory, Name, Request, ResolveError, Taken};
 
 /// Why one device, or some of a counted resource, is not free.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,7 +69,7 @@ impl Inventory {
     pub(crate) fn allocate(
         &self,
         requests: &[Request],
-        held: &[Held],
+        held: &[Taken],
         unavailable: &dyn Fn(&Accelerator) -> Option<String>,
     ) -> Result<Allocation<'_>, AllocateError> {
         // Everything is resolved first, so that a typo is reported as one even when nothing is free.
@@ -83,21 +83,22 @@ impl Inventory {
             Need::AnyOf { candidates, .. } => 1 + candidates.len(),
         });
         let held = held.iter().map(|held| (held, self.footprint_of(&held.holding))).collect();
-        let mut picker = Picker { inventory: self, held, unavailable, picked: Vec::new(), amounts: BTreeMap::new() };
+        let mut selection =
+            Selection { inventory: self, held, unavailable, picked: Vec::new(), amounts: BTreeMap::new() };
         for (request, need) in needs {
             let outcome = match need {
                 Need::Named { name, devices } => {
-                    picker.check_new(name, &devices)?;
-                    picker.take_all(devices)
+                    selection.check_new(name, &devices)?;
+                    selection.take_all(devices)
                 }
-                Need::AnyOf { candidates, count } => picker.take_some(candidates, count),
-                Need::Amount { kind, total, count } => picker.take_amount(kind, total, count),
+                Need::AnyOf { candidates, count } => selection.take_some(candidates, count),
+                Need::Amount { kind, total, count } => selection.take_amount(kind, total, count),
             };
-            if let Err(Shortfall { wanted, free, obstacles }) = outcome {
+            if let Err(TooFew { wanted, free, obstacles }) = outcome {
                 return Err(AllocateError::NoneFree { request: request.clone(), wanted, free, obstacles });
             }
         }
-        Ok(Allocation::new(self, picker.picked.into_iter().map(|(device, _)| device).collect(), picker.amounts))
+        Ok(Allocation::new(self, selection.picked.into_iter().map(|(device, _)| device).collect(), selection.amounts))
     }
 
     fn need<'a, 'r>(&'a self, request: &'r Request) -> Result<Need<'a, 'r>, ResolveError> {
@@ -145,7 +146,7 @@ enum Need<'a, 'r> {
     Amount { kind: &'a str, total: u64, count: u64 },
 }
 
-struct Shortfall {
+struct TooFew {
     wanted: u64,
     free: u64,
     obstacles: Vec<Obstacle>,
@@ -153,15 +154,15 @@ struct Shortfall {
 
 type Pick<'a> = (&'a Accelerator, Footprint);
 
-struct Picker<'a, 'c> {
+struct Selection<'a, 'c> {
     inventory: &'a Inventory,
-    held: Vec<(&'c Held, Footprint)>,
+    held: Vec<(&'c Taken, Footprint)>,
     unavailable: &'c dyn Fn(&Accelerator) -> Option<String>,
     picked: Vec<Pick<'a>>,
     amounts: BTreeMap<String, u64>,
 }
 
-impl<'a> Picker<'a, '_> {
+impl<'a> Selection<'a, '_> {
     fn check_new(&self, request: &Name, devices: &[&Accelerator]) -> Result<(), AllocateError> {
         match devices.iter().find_map(|device| overlapping(&self.picked, &self.inventory.footprint(device))) {
             Some(earlier) => Err(AllocateError::Twice { request: request.clone(), earlier: earlier.name() }),
@@ -169,17 +170,17 @@ impl<'a> Picker<'a, '_> {
         }
     }
 
-    fn take_all(&mut self, devices: Vec<&'a Accelerator>) -> Result<(), Shortfall> {
+    fn take_all(&mut self, devices: Vec<&'a Accelerator>) -> Result<(), TooFew> {
         let (free, obstacles) = self.sift(devices);
         if !obstacles.is_empty() {
             let (free, wanted) = (free.len() as u64, (free.len() + obstacles.len()) as u64);
-            return Err(Shortfall { wanted, free, obstacles });
+            return Err(TooFew { wanted, free, obstacles });
         }
         self.picked.extend(free);
         Ok(())
     }
 
-    fn take_some(&mut self, mut candidates: Vec<&'a Accelerator>, count: u64) -> Result<(), Shortfall> {
+    fn take_some(&mut self, mut candidates: Vec<&'a Accelerator>, count: u64) -> Result<(), TooFew> {
         if count == 0 {
             return Ok(());
         }
@@ -194,16 +195,16 @@ impl<'a> Picker<'a, '_> {
             }
         }
         let Some(count) = usize::try_from(count).ok().filter(|&count| count <= free.len()) else {
-            return Err(Shortfall { wanted: count, free: free.len() as u64, obstacles });
+            return Err(TooFew { wanted: count, free: free.len() as u64, obstacles });
         };
         self.picked.extend(closest_together(free, count));
         Ok(())
     }
 
-    fn take_amount(&mut self, kind: &str, total: u64, count: u64) -> Result<(), Shortfall> {
+    fn take_amount(&mut self, kind: &str, total: u64, count: u64) -> Result<(), TooFew> {
         let mut free = total.saturating_sub(self.amounts.get(kind).copied().unwrap_or(0));
         let mut obstacles = Vec::new();
-        for (Held { holding, holder }, _) in &self.held {
+        for (Taken { holding, holder }, _) in &self.held {
             if let Holding::Amount { kind: held_kind, amount } = holding
                 && held_kind.eq_ignore_ascii_case(kind)
             {
@@ -214,7 +215,7 @@ impl<'a> Picker<'a, '_> {
             }
         }
         if free < count {
-            return Err(Shortfall { wanted: count, free, obstacles });
+            return Err(TooFew { wanted: count, free, obstacles });
         }
         if count > 0 {
             *self.amounts.entry(kind.to_owned()).or_default() += count;
@@ -236,7 +237,7 @@ impl<'a> Picker<'a, '_> {
 
     fn obstacle(&self, device: &Accelerator, footprint: &Footprint) -> Option<Obstacle> {
         let obstacle = |reason| Obstacle { subject: device.name().to_string(), reason };
-        if let Some((Held { holding, holder }, _)) = self.held.iter().find(|(_, held)| held.overlaps(footprint)) {
+        if let Some((Taken { holding, holder }, _)) = self.held.iter().find(|(_, held)| held.overlaps(footprint)) {
             let reason = match holding {
                 Holding::Device { name, .. } if !device.is_named(name) => format!("is held by {holder} through {name}"),
                 _ => format!("is held by {holder}"),

@@ -12,7 +12,7 @@ const GENERAL_PURPOSE: [(&str, u32); 7] =
 
 /// Every accelerator on a host, as device numbers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Fence {
+pub(crate) struct HostFence {
     /// The accelerators' majors, and their own and admin nodes under other majors.
     pub(crate) denied: Vec<Selector>,
     /// Nodes under those majors that keep the access they had: control nodes, and devices that are no accelerators.
@@ -28,7 +28,7 @@ impl Inventory {
     ///
     /// A driver's majors are fenced even if its discovery failed. Only nodes under other majors can be missed, and
     /// only where there are [`gaps`](Self::gaps).
-    pub(crate) fn fence(&self) -> Fence {
+    pub(crate) fn fence(&self) -> HostFence {
         let general: HashSet<_> =
             GENERAL_PURPOSE.iter().flat_map(|&(name, fixed)| self.host.majors(name).chain([fixed])).collect();
         let names = self.drivers.iter().flat_map(|driver| driver.major_names());
@@ -55,6 +55,6 @@ impl Inventory {
         let singles = guarded.iter().filter(|node| !under_majors(node)).map(|&node| Selector::from(node));
         let denied = majors.iter().copied().chain(singles).collect();
         let declared_in_part = self.spec_skipped || !self.unusable.is_empty();
-        Fence { denied, spared: spared.into_iter().collect(), guarded, declared_in_part }
+        HostFence { denied, spared: spared.into_iter().collect(), guarded, declared_in_part }
     }
 }

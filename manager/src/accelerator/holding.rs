@@ -1,8 +1,9 @@
 //! What claims hold, and when two devices cannot go to different holders.
 
-use cgdev_state::Node;
+use cgdev_state::{Held, Node};
 
 use super::{Accelerator, Inventory, Name};
+use crate::{Error, Result};
 
 /// One thing that a claim holds, as it is recorded.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,9 +26,35 @@ pub(crate) enum Holding {
     },
 }
 
+impl Holding {
+    pub(crate) fn from_stored(held: &Held) -> Result<Self> {
+        let name = |name: &String| name.parse().map_err(Error::system);
+        Ok(match held.amount {
+            Some(amount) => Self::Amount { kind: held.name.clone(), amount },
+            None => Self::Device {
+                name: name(&held.name)?,
+                nodes: held.nodes.clone(),
+                parent: held.parent.as_ref().map(name).transpose()?,
+            },
+        })
+    }
+
+    pub(crate) fn to_stored(&self) -> Held {
+        match self {
+            Self::Device { name, nodes, parent } => {
+                let (nodes, parent) = (nodes.clone(), parent.as_ref().map(ToString::to_string));
+                Held { name: name.to_string(), amount: None, nodes, parent }
+            }
+            Self::Amount { kind, amount } => {
+                Held { name: kind.clone(), amount: Some(*amount), nodes: Vec::new(), parent: None }
+            }
+        }
+    }
+}
+
 /// A holding, and whose it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Held {
+pub(crate) struct Taken {
     /// What is held.
     pub(crate) holding: Holding,
     /// How messages refer to the holder.
@@ -72,10 +99,9 @@ impl Footprint {
 }
 
 impl Inventory {
-    /// The holdings that keep `device` from being claimed: of itself under any name, of its parent, or of a slice.
-    pub(crate) fn holders<'h>(&self, device: &Accelerator, held: &'h [Held]) -> Vec<&'h Held> {
-        let footprint = self.footprint(device);
-        held.iter().filter(|held| self.footprint_of(&held.holding).overlaps(&footprint)).collect()
+    /// Whether the holding keeps `device` from being claimed: it is of it under any name, of its parent, or of a slice.
+    pub(crate) fn excludes(&self, holding: &Holding, device: &Accelerator) -> bool {
+        self.footprint_of(holding).overlaps(&self.footprint(device))
     }
 
     pub(super) fn footprint(&self, device: &Accelerator) -> Footprint {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Serialize, Serializer};
 
 use super::Manager;
-use super::health::{Condition, Standing};
+use super::standing::{Condition, Standing};
 use crate::accelerator::{self, Accelerator, Gap, Inventory, Stats};
 use crate::error::Lift;
 use crate::{Claim, Result};

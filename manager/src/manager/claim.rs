@@ -4,13 +4,12 @@ use cgdev_state::{Claim as Stored, Entry, Host, Named, Subject};
 
 use super::Manager;
 use super::blockers::Scope;
-use super::health::note_faults;
+use super::claimants::holdings;
+use super::fence::{renew_holdings, renewed_fence};
 use super::picker::{Examination, Examinations, Picker};
-use super::refresh::{renew_holdings, renewed_fence};
-use super::release::holdings;
-use crate::accelerator::{Accelerator, Allocation, Inventory};
+use super::quarantine::note_faults;
+use crate::accelerator::{Accelerator, Allocation, Holding, Inventory};
 use crate::cgroup::Cgroup;
-use crate::claim::{held, holding};
 use crate::ledger::Update;
 use crate::names::{Resolver, making_nodes};
 use crate::outcome::Versions;
@@ -81,7 +80,7 @@ impl Manager {
     ) -> Result<Attempt<'a>> {
         let inventory = resolver.inventory()?;
         let mut transaction = self.changing_at([(cgroup.id, &cgroup.path)])?;
-        let claimants = transaction.claimants()?;
+        let claimants = transaction.pruned_claimants()?;
         let stored = transaction.starting_entry(cgroup.id, &cgroup.path)?;
         if stored.rules.audit {
             let path = &cgroup.path;
@@ -154,7 +153,7 @@ fn earlier_claim<'c>(
 fn new_claim(request: &ClaimRequest, allocation: &Allocation<'_>, host: &mut Host) -> Result<Stored> {
     let random = || uuid::Uuid::new_v4().simple().to_string()[..12].parse();
     let id = request.id.clone().map_or_else(random, Ok)?;
-    let held: Vec<_> = allocation.holdings().iter().map(held).collect();
+    let held: Vec<_> = allocation.holdings().iter().map(Holding::to_stored).collect();
     // Whoever held these before has been seen to have let go.
     let taken = |node: &_| held.iter().any(|held| held.nodes.contains(node));
     host.released.iter_mut().for_each(|released| released.nodes.retain(|node| !taken(node)));
@@ -170,7 +169,8 @@ fn check_undisputed(
     inventory: &Inventory,
 ) -> Result<()> {
     let held = holdings(claimants, |other| other.id != claim.id)?;
-    match own.accelerators.iter().find_map(|device| Some((device.name(), *inventory.holders(device, &held).first()?))) {
+    let holder_of = |device| held.iter().find(|other| inventory.excludes(&other.holding, device));
+    match own.accelerators.iter().find_map(|&device| Some((device.name(), holder_of(device)?))) {
         None => Ok(()),
         Some((name, other)) => Err(Error::Unavailable(format!(
             "{name} now has numbers that {} holds; `cgdev recover` renews every claim",
@@ -219,6 +219,7 @@ fn allocation_of<'i, 'c>(
     inventory: &'i Inventory,
     claims: impl IntoIterator<Item = &'c Stored>,
 ) -> Result<Allocation<'i>> {
-    let holdings = claims.into_iter().flat_map(|claim| &claim.held).map(holding).collect::<Result<Vec<_>>>()?;
+    let holdings =
+        claims.into_iter().flat_map(|claim| &claim.held).map(Holding::from_stored).collect::<Result<Vec<_>>>()?;
     Ok(inventory.allocation_of(&holdings))
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use super::Manager;
-use super::health::Standing;
+use super::standing::Standing;
 use crate::accelerator::{self, DriverError, FirmwareError, Progress};
 use crate::error::Lift;
 use crate::runtime::holders::OTHER_NAMESPACES;

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use cgdev_state::{Entry, Host};
 use rustc_hash::FxHashMap;
 
-use super::health::{quarantine_of, unforgiven};
+use super::quarantine::{quarantine_of, unforgiven};
 use crate::accelerator::{self, Accelerator, Allocation, DeviceNode, Health, Inventory, Request};
 use crate::cgroup::Cgroup;
 use crate::decision::requests_within;
@@ -52,7 +52,7 @@ impl<'a> Picker<'a> {
         requests: &[Request],
         claimants: &[(u64, Entry)],
     ) -> Result<Allocation<'i>> {
-        let held = super::release::holdings(claimants, |_| true)?;
+        let held = super::claimants::holdings(claimants, |_| true)?;
         let (_, filters) = self.transaction.others_on(self.cgroup.id, &self.cgroup.path)?;
         let updating = super::firmware::under_way(self.transaction.ledger.folder())?;
         let unavailable = |device: &Accelerator| {

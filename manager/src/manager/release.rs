@@ -1,63 +1,18 @@
 //! Lists claims and ends them.
 
-use cgdev_state::{Entry, Host, Released};
+use cgdev_state::Released;
 
 use super::Manager;
-use crate::accelerator::Held;
-use crate::claim::holding;
-use crate::ledger::{Transaction, Update};
+use crate::ledger::Update;
 use crate::outcome::Versions;
 use crate::{Access, Claim, Error, Owner, Result, Rule, Verdict};
-
-impl Transaction<'_> {
-    /// The entries that hold claims, with their cgroups' ids. Those whose cgroups are gone are pruned on the way.
-    pub(super) fn claimants(&mut self) -> Result<Vec<(u64, Entry)>> {
-        let (mut live, mut gone) = (Vec::new(), Vec::new());
-        for key in self.store().claimants() {
-            let Some(entry) = self.get(&key)? else { continue };
-            match self.cgroup_of(&key, &entry.path) {
-                Ok(None) => gone.push(key),
-                Ok(Some(cgroup)) if self.reap(&cgroup, &entry) => gone.push(key),
-                // Without proof that the cgroup is gone, it keeps its devices.
-                _ => live.extend(self.live_id(&key).map(|id| (id, entry))),
-            }
-        }
-        self.prune(&gone).map(|()| live)
-    }
-
-    /// The host's state, less the former claimants that are gone.
-    fn host_now(&self) -> Host {
-        let mut host = self.store().host().clone();
-        let is_gone = |released: &Released| {
-            released.boot != self.boot() || matches!(self.ledger.hierarchy.by_id(released.cgroup), Ok(None))
-        };
-        host.released.retain(|released| !is_gone(released));
-        host
-    }
-
-    pub(super) fn forget_former_claimants(&mut self) -> Result<()> {
-        let host = self.host_now();
-        if host == *self.store().host() { Ok(()) } else { self.commit(&[], Some(host)) }
-    }
-}
-
-/// All that the `wanted` claims hold, labelled for messages.
-pub(super) fn holdings(claimants: &[(u64, Entry)], wanted: impl Fn(&cgdev_state::Claim) -> bool) -> Result<Vec<Held>> {
-    let mut all = Vec::new();
-    for (entry, claim) in claimants.iter().flat_map(|(_, entry)| entry.claims.iter().map(move |claim| (entry, claim))) {
-        for held in claim.held.iter().filter(|_| wanted(claim)) {
-            all.push(Held { holding: holding(held)?, holder: format!("{} (claim {})", entry.path, claim.id) });
-        }
-    }
-    Ok(all)
-}
 
 impl Manager {
     /// The claims of all cgroups that exist.
     pub fn claims(&self) -> Result<Vec<Claim>> {
         let mut transaction = self.reading()?;
         transaction.check_sound()?;
-        let claimants = transaction.claimants()?;
+        let claimants = transaction.pruned_claimants()?;
         Ok(claimants
             .iter()
             .flat_map(|(_, entry)| entry.claims.iter().map(|claim| Claim::of(claim, &entry.path)))
@@ -72,12 +27,12 @@ impl Manager {
 
     /// Ends every claim of `claimant` but those whose ids are in `keep`, as an agent does after a restart.
     pub fn release_all(&self, claimant: &Owner, keep: &[&str]) -> Result<Vec<Claim>> {
-        self.release_where(|claim| claim.claimant == *claimant && !keep.contains(&claim.id.as_str()))
+        self.release_where(|claim| claim.claimant == *claimant && keep.iter().all(|id| id.trim() != claim.id.as_str()))
     }
 
     fn release_where(&self, doomed: impl Fn(&cgdev_state::Claim) -> bool) -> Result<Vec<Claim>> {
         let mut transaction = self.changing()?;
-        let claimants = transaction.claimants()?;
+        let claimants = transaction.pruned_claimants()?;
         let (mut host, mut ended, mut updates) = (transaction.host_now(), Vec::new(), Vec::new());
         for (id, mut entry) in claimants.into_iter().filter(|(_, entry)| entry.claims.iter().any(&doomed)) {
             for claim in entry.claims.extract_if(.., |claim| doomed(claim)) {

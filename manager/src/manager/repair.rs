@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use cgdev_state::{Claim, Entry, Held, Key, Table};
 
 use super::Manager;
-use super::refresh::renewed_fence;
-use crate::accelerator::Accelerator;
+use super::fence::renewed_fence;
+use crate::accelerator::{Accelerator, Holding};
 use crate::error::Lift;
 use crate::ledger::{Goal, Intent, Transaction, Update};
 use crate::names::Resolver;
@@ -158,7 +158,7 @@ fn reserve(entry: &mut Entry, id: u64, in_force: &Table, resolver: &Resolver<'_>
         return;
     }
     let earlier = entry.claims.extract_if(.., |claim| claim.id == id).flat_map(|claim| claim.held);
-    let held = earlier.chain(devices.iter().map(|&device| crate::claim::held(&device.into()))).collect();
+    let held = earlier.chain(devices.iter().map(|&device| Holding::from(device).to_stored())).collect();
     let claim = Claim { id, claimant: Owner::repair(), requests: Vec::new(), held };
     let nodes = devices.iter().flat_map(|device| device.granted_nodes());
     entry

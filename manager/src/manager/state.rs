@@ -121,7 +121,7 @@ impl Transaction<'_> {
     /// How a live cgroup stands, and the entry that it has or waits for.
     pub(super) fn status_of(&self, cgroup: &Cgroup) -> Result<(Status, Option<Entry>)> {
         Ok(match self.get(&self.key(cgroup.id))? {
-            Some(entry) => (self.standing(cgroup.id, &entry)?, Some(entry)),
+            Some(entry) => (self.status_of_entry(cgroup.id, &entry)?, Some(entry)),
             None => {
                 let waiting = self.persistent(&cgroup.path)?;
                 (if waiting.is_some() { Status::Pending } else { Status::Unmanaged }, waiting)
@@ -129,7 +129,7 @@ impl Transaction<'_> {
         })
     }
 
-    fn standing(&self, id: u64, entry: &Entry) -> Result<Status> {
+    fn status_of_entry(&self, id: u64, entry: &Entry) -> Result<Status> {
         Ok(if self.enforced_on(id)? == Some(Goal::of(entry)?) { Status::Enforced } else { Status::Drifted })
     }
 }
@@ -160,7 +160,7 @@ impl Manager {
             let Some(entry) = transaction.get(&key)? else { continue };
             let (cgroup_id, status) = match key {
                 Key::Live { id, .. } if transaction.cgroup_of(&key, &entry.path)?.is_none() => (Some(id), Status::Gone),
-                Key::Live { id, .. } => (Some(id), transaction.standing(id, &entry)?),
+                Key::Live { id, .. } => (Some(id), transaction.status_of_entry(id, &entry)?),
                 Key::Persistent { .. } if applied.contains(&key) => continue,
                 Key::Persistent { nested, .. } if nested != self.hierarchy().is_nested() => (None, Status::Pending),
                 Key::Persistent { path, .. } => (self.hierarchy().at_path(&path)?.map(|it| it.id), Status::Pending),

@@ -6,7 +6,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use super::*;
 
 #[track_caller]
-fn indexes(inventory: &Inventory, text: &str, held: &[Held]) -> Vec<u32> {
+fn indexes(inventory: &Inventory, text: &str, held: &[Taken]) -> Vec<u32> {
     claim(inventory, text, held).unwrap().accelerators.iter().map(|device| device.index.unwrap()).collect()
 }
 
@@ -161,11 +161,11 @@ fn no_device_has_two_holders_and_none_is_lost() {
     let steps = prop::collection::vec((prop::sample::select(menu.to_vec()), prop::option::of(0..24_usize)), 1..24);
     let config = Config { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let property = |steps: Vec<(&str, Option<usize>)>| {
-        let mut held: Vec<Held> = Vec::new();
+        let mut held: Vec<Taken> = Vec::new();
         for (number, (text, release)) in steps.into_iter().enumerate() {
             held.retain(|held| Some(&held.holder) != release.map(|it| it.to_string()).as_ref());
             let holdings = claim(&inventory, text, &held).map(|granted| granted.holdings()).unwrap_or_default();
-            held.extend(holdings.into_iter().map(|holding| Held { holding, holder: number.to_string() }));
+            held.extend(holdings.into_iter().map(|holding| Taken { holding, holder: number.to_string() }));
 
             let all = inventory.allocation_of(held.iter().map(|held| &held.holding));
             let devices = held.iter().filter(|held| matches!(held.holding, Holding::Device { .. })).count();

@@ -2,7 +2,7 @@ use cgdev_state::{DeviceType, Node};
 
 use super::*;
 
-fn blocks(fence: &Fence, node: Node) -> bool {
+fn blocks(fence: &HostFence, node: Node) -> bool {
     fence.denied.iter().any(|selector| selector.matches(node)) && !fence.spared.contains(&node)
 }
 

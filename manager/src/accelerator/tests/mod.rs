@@ -111,17 +111,17 @@ fn requests(text: &str) -> Vec<Request> {
     text.split_whitespace().map(|request| request.parse().unwrap()).collect()
 }
 
-fn claim<'a>(inventory: &'a Inventory, text: &str, held: &[Held]) -> Result<Allocation<'a>, AllocateError> {
+fn claim<'a>(inventory: &'a Inventory, text: &str, held: &[Taken]) -> Result<Allocation<'a>, AllocateError> {
     inventory.allocate(&requests(text), held, &|_| None)
 }
 
 #[track_caller]
-fn hold(inventory: &Inventory, text: &str, holder: &str) -> Vec<Held> {
+fn hold(inventory: &Inventory, text: &str, holder: &str) -> Vec<Taken> {
     let holdings = claim(inventory, text, &[]).unwrap().holdings();
-    holdings.into_iter().map(|holding| Held { holding, holder: holder.to_owned() }).collect()
+    holdings.into_iter().map(|holding| Taken { holding, holder: holder.to_owned() }).collect()
 }
 
 #[track_caller]
-fn refusal(inventory: &Inventory, text: &str, held: &[Held]) -> String {
+fn refusal(inventory: &Inventory, text: &str, held: &[Taken]) -> String {
     claim(inventory, text, held).map(|granted| granted.holdings()).unwrap_err().to_string()
 }

@@ -102,7 +102,7 @@ pub(super) fn claims(context: &Context, args: &ClaimsArgs) -> Result<Exit> {
 pub(super) fn release(context: &Context, args: &ReleaseArgs) -> Result<Exit> {
     let manager = context.manager()?;
     let ended = match (&args.id, &args.owner) {
-        (_, Some(owner)) => manager.release_all(owner, &args.keep.iter().map(|id| id.trim()).collect::<Vec<_>>())?,
+        (_, Some(owner)) => manager.release_all(owner, &args.keep.iter().map(String::as_str).collect::<Vec<_>>())?,
         (id, None) => vec![manager.release(id.as_deref().unwrap_or_default())?],
     };
     context.out.print(&json!({ "released": ended }), |page| {

@@ -176,7 +176,7 @@ impl manager_server::Manager for Service {
             let ended = match which {
                 Which::Id(id) => vec![manager.release(&id)?],
                 Which::AllBut(it) => {
-                    manager.release_all(&one(&it.claimant)?, &it.keep.iter().map(|id| id.trim()).collect::<Vec<_>>())?
+                    manager.release_all(&one(&it.claimant)?, &it.keep.iter().map(String::as_str).collect::<Vec<_>>())?
                 }
             };
             note(&ended);
