@@ -130,7 +130,7 @@ impl InForce {
                 let passes = requests(access).into_iter().all(|request| table.passes(node, request));
                 decision.audited = !passes && self.read.audit;
                 decision.answer = if passes || self.read.audit { Answer::Allowed } else { Answer::Denied };
-                let recovered = if self.read.own { None } else { recovered_rules(table) };
+                let recovered = if self.read.is_own() { None } else { recovered_rules(table) };
                 // The kernel's table is the truth, and a rule that says otherwise explains nothing.
                 let reason = recovered.as_ref().or(stored).map(|rules| rules.explain(node, access));
                 decision.reason = reason.filter(|reason| (reason.verdict() == Verdict::Allow) == passes);

@@ -24,10 +24,16 @@ pub(crate) struct Read {
     pub(crate) name: String,
     /// Its table, or why that is unknown.
     pub(crate) table: Result<Arc<Table>, String>,
-    pub(crate) own: bool,
     pub(crate) audit: bool,
-    /// The id of the map of reporters that one of ours calls.
+    /// The id of the map of reporters that one of ours calls; 0 for one that is only planned.
     pub(crate) reporters: Option<u32>,
+}
+
+impl Read {
+    /// Whether it is cgdev's, of this store or another.
+    pub(crate) fn is_own(&self) -> bool {
+        self.reporters.is_some()
+    }
 }
 
 /// Reads each program once. A loaded program never changes, and ids are not reused before two billion more are loaded.
@@ -48,7 +54,7 @@ impl Readings {
             Reading::Unknown(why) => (Err(why), None, false),
         };
         let weight = 64 + table.as_ref().map_or(0, |table| table.ranges().len());
-        let read = Arc::new(Read { name, table, own: reporters.is_some(), audit, reporters });
+        let read = Arc::new(Read { name, table, audit, reporters });
         let (known, ranges) = &mut *self.0.lock();
         if *ranges > REMEMBERED_RANGES {
             (*known, *ranges) = Default::default();
@@ -120,7 +126,7 @@ impl InForce {
         let (cgroup_id, cgroup) = place.unzip();
         let in_crun_child = cgroup.as_ref().is_some_and(is_named_crun_child);
         let tool = match read.name.as_str() {
-            _ if read.own => Tool::Cgdev,
+            _ if read.is_own() => Tool::Cgdev,
             name if name.starts_with("sd_") => Tool::Systemd,
             name if name.starts_with("Slurm") => Tool::Slurm,
             name if name.starts_with("crun") || (name.is_empty() && in_crun_child) => Tool::Crun,

@@ -128,6 +128,11 @@ impl Transaction<'_> {
         &self.store
     }
 
+    /// Whether it changes things, rather than only look or rehearse.
+    pub(crate) fn is_writing(&self) -> bool {
+        self.writing
+    }
+
     pub(crate) fn boot(&self) -> Uuid {
         self.boot
     }
@@ -194,7 +199,7 @@ impl Transaction<'_> {
 
     /// What a program enforces, if it is one of ours.
     pub(crate) fn goal_of(&self, program: u32) -> Result<Option<Goal>> {
-        let read = self.ledger.readings.of(program)?.filter(|read| read.own);
+        let read = self.ledger.readings.of(program)?.filter(|read| read.is_own());
         Ok(read.and_then(|read| Some(Goal { table: Arc::clone(read.table.as_ref().ok()?), audit: read.audit })))
     }
 

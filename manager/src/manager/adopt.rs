@@ -114,7 +114,7 @@ impl Manager {
                     let reason = format!("program {program} on {} was attached without ALLOW_MULTI", place.path);
                     return Err(Error::AttachRefused { cgroup: place.path.clone(), reason });
                 }
-                let read = self.ledger.readings.of(program)?.filter(|read| !read.own);
+                let read = self.ledger.readings.of(program)?.filter(|read| !read.is_own());
                 found.extend(read.map(|read| InForce::new(program, Some((place.id, place.path.clone())), read)));
             }
         }

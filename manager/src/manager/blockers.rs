@@ -27,9 +27,8 @@ impl InForce {
         let read = Read {
             name: "cgdev".to_owned(),
             table: Ok(Arc::clone(&goal.table)),
-            own: true,
             audit: goal.audit,
-            reporters: None,
+            reporters: Some(0),
         };
         Self::new(program.unwrap_or(0), Some((id.unwrap_or(0), path.clone())), Arc::new(read))
     }
@@ -38,7 +37,7 @@ impl InForce {
 impl Transaction<'_> {
     /// The stored rules behind a filter, if it is this store's.
     pub(super) fn rules_behind(&self, filter: &InForce) -> Result<Option<RuleSet>> {
-        let Some(id) = filter.cgroup_id.filter(|_| filter.read.own) else { return Ok(None) };
+        let Some(id) = filter.cgroup_id.filter(|_| filter.read.is_own()) else { return Ok(None) };
         if self.program_on(id)? != Some(filter.filter.program_id) {
             return Ok(None);
         }

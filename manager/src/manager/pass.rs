@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use cgdev_state::{Entry, Key};
+use rustc_hash::FxHashSet;
 
 use super::refresh::{Lookups, Refreshed};
 use crate::error::Lift;
@@ -50,21 +51,15 @@ impl Transaction<'_> {
 type Later = Vec<(u64, Arc<Entry>)>;
 
 /// Walks over the store, and then gives the lock up.
-pub(super) fn walk(
-    transaction: Transaction<'_>,
-    lookups: Lookups<'_>,
-    extent: Extent,
-    dry_run: bool,
-) -> Result<(Report, Later)> {
+pub(super) fn walk(transaction: Transaction<'_>, lookups: Lookups<'_>, extent: Extent) -> Result<(Report, Later)> {
     let damage = transaction.damage()?;
-    let done = if dry_run { Disposition::Open } else { Disposition::Mended };
     let (sound, reporters) = (damage.is_empty(), transaction.ledger.pins().reporters_id().lift()?);
     let mut pass = Pass {
         transaction,
         lookups,
         sound,
         reporters,
-        done,
+        appeared: FxHashSet::default(),
         report: Report::default(),
         gone: Vec::new(),
         later: Vec::new(),
@@ -97,14 +92,18 @@ struct Pass<'a> {
     sound: bool,
     /// The id of the map of reporters that was pinned when the walk began.
     reporters: Option<u32>,
-    /// What becomes of a finding that can be mended.
-    done: Disposition,
+    /// The cgroups that wait for a persistent policy. They may have its filter already, if no record could be written.
+    appeared: FxHashSet<u64>,
     report: Report,
     gone: Vec<(Key, CgroupPath)>,
     later: Later,
 }
 
 impl Pass<'_> {
+    fn done(&self) -> Disposition {
+        Disposition::of_mending(self.transaction.is_writing())
+    }
+
     fn note_damage(&mut self, damage: &Damage) {
         self.report.add(None, Problem::Damage, Disposition::Open, format_args!("the checkpoint is damaged: {damage}"));
     }
@@ -114,16 +113,16 @@ impl Pass<'_> {
             self.report.add(
                 None,
                 Problem::TornTail,
-                self.done,
+                self.done(),
                 "the journal ends in a torn record that was never acknowledged",
             );
         }
         if self.transaction.is_uncertain() {
-            self.report.add(None, Problem::HalfMade, self.done, "a change failed with an unknown outcome");
+            self.report.add(None, Problem::HalfMade, self.done(), "a change failed with an unknown outcome");
         } else if self.transaction.is_half_made() {
-            self.report.add(None, Problem::HalfMade, self.done, "the last change was interrupted");
+            self.report.add(None, Problem::HalfMade, self.done(), "the last change was interrupted");
         }
-        if self.done == Disposition::Mended {
+        if self.transaction.is_writing() {
             if self.transaction.is_uncertain() {
                 self.transaction.regain_trust()?;
             }
@@ -178,6 +177,7 @@ impl Pass<'_> {
             // Whatever put that filter there is lost, and a readable policy may be wider.
             return Ok(());
         }
+        self.appeared.extend(new.then_some(id));
         let mut found: Vec<_> = moved.into_iter().filter(|_| !new).map(|moved| (Problem::Moved, moved)).collect();
         let missing = match linked {
             _ if new => Some((Problem::Appeared, "its persistent policy is waiting")),
@@ -198,9 +198,9 @@ impl Pass<'_> {
         let attached = committed.is_err() && recorded && linked.is_none() && commit(true).is_ok();
         for (problem, what) in &found {
             let (disposition, message) = match &committed {
-                Ok(()) => (self.done, what.clone()),
+                Ok(()) => (self.done(), what.clone()),
                 Err(error) if attached => (Disposition::Failed, format!("{what}; it is in force now, but {error}")),
-                Err(error) if self.done == Disposition::Open => (self.done, format!("{what}, and {error}")),
+                Err(error) if !self.transaction.is_writing() => (Disposition::Open, format!("{what}, and {error}")),
                 Err(error) => (Disposition::Failed, format!("{what}, and {error}")),
             };
             self.report.add(Some(&path), *problem, disposition, message);
@@ -221,7 +221,7 @@ impl Pass<'_> {
     fn sweep(&mut self, extent: Extent) {
         let (keys, paths): (Vec<_>, Vec<_>) = std::mem::take(&mut self.gone).into_iter().unzip();
         let pruned = self.transaction.prune(&keys);
-        let disposition = if pruned.is_ok() { self.done } else { Disposition::Failed };
+        let disposition = if pruned.is_ok() { self.done() } else { Disposition::Failed };
         paths.iter().for_each(|path| self.report.add(Some(path), Problem::Gone, disposition, "the cgroup is gone"));
         if let Err(error) = pruned
             .and_then(|()| if extent == Extent::All { self.sweep_pins() } else { Ok(()) })
@@ -229,12 +229,6 @@ impl Pass<'_> {
         {
             self.report.add(None, Problem::Unchecked, Disposition::Failed, error);
         }
-    }
-
-    /// Whether the cgroup has the filter of its persistent policy, attached when no record could be written.
-    fn awaits_record(&self, id: u64) -> Result<bool> {
-        let path = self.transaction.ledger.hierarchy.by_id(id)?.map(|cgroup| cgroup.path);
-        Ok(self.report.findings.iter().any(|found| found.problem == Problem::Appeared && found.cgroup == path))
     }
 
     fn sweep_pins(&mut self) -> Result<()> {
@@ -247,10 +241,10 @@ impl Pass<'_> {
                 self.report.add(
                     None,
                     Problem::Gone,
-                    self.done,
+                    self.done(),
                     format_args!("the pin of cgroup id {id} holds no filter"),
                 );
-            } else if !self.transaction.is_half_made() && !self.awaits_record(id)? {
+            } else if !self.transaction.is_half_made() && !self.appeared.contains(&id) {
                 self.note_damage(&Damage::Unexplained(id));
             }
         }

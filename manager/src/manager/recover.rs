@@ -64,8 +64,8 @@ impl Manager {
             Extent::All | Extent::Unconfined => self.ledger.begin(Intent::Mend { for_real: !self.dry_run })?,
             _ => self.changing()?,
         };
-        let (mut report, later) = walk(transaction, lookups, extent, self.dry_run)?;
-        let done = if self.dry_run { Disposition::Open } else { Disposition::Mended };
+        let (mut report, later) = walk(transaction, lookups, extent)?;
+        let done = Disposition::of_mending(!self.dry_run);
         for (id, entry) in later.into_iter().filter(|_| extent != Extent::Unconfined) {
             self.finish_unlocked(id, entry, done, &mut report);
         }

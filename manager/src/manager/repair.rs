@@ -43,7 +43,7 @@ impl Manager {
             return self.recover();
         }
 
-        let done = if self.dry_run { Disposition::Open } else { Disposition::Mended };
+        let done = Disposition::of_mending(!self.dry_run);
         let mut report = Report::default();
         damage.iter().for_each(|damage| report.add(None, Problem::Damage, done, damage));
         let mut mended = Vec::new();

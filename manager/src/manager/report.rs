@@ -50,6 +50,13 @@ pub enum Disposition {
     Failed,
 }
 
+impl Disposition {
+    /// What becomes of a finding that can be mended.
+    pub(super) fn of_mending(for_real: bool) -> Self {
+        if for_real { Self::Mended } else { Self::Open }
+    }
+}
+
 /// One difference.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]

@@ -217,7 +217,7 @@ impl Watch {
 }
 
 fn suspects(transaction: &Transaction<'_>, cgroup: &Cgroup) -> Result<Suspects> {
-    let ours = transaction.ledger.readings.in_force(cgroup, None)?.into_iter().filter(|filter| filter.read.own);
+    let ours = transaction.ledger.readings.in_force(cgroup, None)?.into_iter().filter(|filter| filter.read.is_own());
     ours.map(|filter| transaction.rules_behind(&filter).map(|rules| (filter, rules))).collect()
 }
 
