@@ -11,7 +11,7 @@ use clap::Args;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::output::cell;
+use super::output::{cell, joined};
 use super::{Context, Exit};
 use crate::error::invalid;
 
@@ -68,8 +68,7 @@ fn status(condition: &Condition) -> &'static str {
 }
 
 fn holders(condition: &Condition) -> String {
-    let holders: Vec<_> = condition.claims.iter().map(|claim| format!("{} ({})", claim.cgroup, claim.id)).collect();
-    cell(Some(holders.join(", ")).filter(|holders| !holders.is_empty()))
+    joined(condition.claims.iter().map(|claim| format!("{} ({})", claim.cgroup, claim.id)), ", ")
 }
 
 pub(super) fn devices(context: &Context) -> Result<Exit> {

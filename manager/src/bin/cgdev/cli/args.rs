@@ -48,7 +48,7 @@ pub(super) struct Globals {
     #[arg(long, global = true)]
     allow_root: bool,
     /// The checkpoint's folder
-    #[arg(long, global = true, env = "CGDEV_STATE_DIR", value_name = "DIR", default_value = "/var/lib/cgdev")]
+    #[arg(long, global = true, env = "CGDEV_STATE_DIR", value_name = "DIR", default_value_os_t = Config::default().state_dir)]
     state_dir: PathBuf,
     /// The pins' folder, on a BPF file system that lasts [default: /sys/fs/bpf/cgdev]
     #[arg(long, global = true, env = "CGDEV_BPFFS", value_name = "DIR")]
@@ -57,7 +57,7 @@ pub(super) struct Globals {
     #[arg(long, global = true, env = "CGDEV_CGROUP_ROOT", value_name = "DIR")]
     cgroup_root: Option<PathBuf>,
     /// Where devices, drivers and CDI specs are looked up
-    #[arg(long, global = true, env = "CGDEV_SYSROOT", value_name = "DIR", default_value = "/")]
+    #[arg(long, global = true, env = "CGDEV_SYSROOT", value_name = "DIR", default_value_os_t = Config::default().sysroot)]
     sysroot: PathBuf,
     /// The configuration file [default: etc/cgdev/config.toml in the sysroot]
     #[arg(long, global = true, env = "CGDEV_CONFIG", value_name = "FILE")]

@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::args::target;
-use super::output::cell;
+use super::output::joined;
 use super::{Context, Exit};
 
 #[derive(Args)]
@@ -52,8 +52,7 @@ pub(super) struct ReleaseArgs {
 /// All that a claim holds, in a cell.
 pub(super) fn holdings(claim: &Claim) -> String {
     let amounts = claim.amounts.iter().map(|(kind, amount)| format!("{kind}:{amount}"));
-    let all: Vec<_> = claim.devices.iter().cloned().chain(amounts).collect();
-    cell(Some(all.join(" ")).filter(|all| !all.is_empty()))
+    joined(claim.devices.iter().cloned().chain(amounts), " ")
 }
 
 pub(super) fn claim(context: &Context, args: ClaimArgs) -> Result<Exit> {

@@ -9,7 +9,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::args::target;
-use super::output::{Page, cell};
+use super::output::{Page, cell, joined};
 use super::{Context, Exit};
 use crate::error::invalid;
 
@@ -32,7 +32,7 @@ pub(super) struct CheckArgs {
     device: Device,
 }
 
-pub(super) fn flags(policy: &StoredPolicy) -> Vec<&'static str> {
+fn flags(policy: &StoredPolicy) -> Vec<&'static str> {
     let flags = [
         (policy.audit, "audit"),
         (policy.persist, "persistent"),
@@ -40,6 +40,11 @@ pub(super) fn flags(policy: &StoredPolicy) -> Vec<&'static str> {
         (policy.fence.is_some(), "fenced"),
     ];
     flags.into_iter().filter_map(|(set, word)| set.then_some(word)).collect()
+}
+
+/// The policy's flags, to follow other words: `, audit, persistent`.
+pub(super) fn trailing_flags(policy: &StoredPolicy) -> String {
+    flags(policy).iter().map(|flag| format!(", {flag}")).collect()
 }
 
 pub(super) fn list(context: &Context) -> Result<Exit> {
@@ -54,9 +59,7 @@ pub(super) fn list(context: &Context) -> Result<Exit> {
             states.iter().filter_map(|state| Some((state, state.policy.as_ref()?)))
         {
             let rules = policy.base.len() + policy.edits.values().map(Vec::len).sum::<usize>();
-            let joined = |words: Vec<&str>| cell(Some(words.join(",")).filter(|words| !words.is_empty()));
-            let (owners, flags) =
-                (joined(policy.edits.keys().map(|owner| owner.as_str()).collect()), joined(flags(policy)));
+            let (owners, flags) = (joined(policy.edits.keys(), ","), joined(flags(policy), ","));
             page.line(format_args!("{cgroup}\t{status}\t{}\t{rules}\t{owners}\t{flags}", policy.default));
         }
     });
@@ -86,7 +89,7 @@ pub(super) fn show(context: &Context, args: &ShowArgs) -> Result<Exit> {
             Status::Pending | Status::Drifted => format!("{}: NOT in force until `cgdev recover`", state.status),
             status => status.to_string(),
         };
-        let flags: String = state.policy.iter().flat_map(flags).map(|flag| format!(", {flag}")).collect();
+        let flags = state.policy.as_ref().map(trailing_flags).unwrap_or_default();
         page.line(format_args!("{}: {standing}{flags}", state.cgroup));
         state.policy.iter().for_each(|policy| self::policy(context, page, policy));
         for other in &others {
@@ -108,11 +111,7 @@ fn base(context: &Context, page: &mut Page, default: Verdict, rules: &[Rule]) {
 pub(super) fn policy(context: &Context, page: &mut Page, policy: &StoredPolicy) {
     base(context, page, policy.default, &policy.base);
     if let Some(fence) = &policy.fence {
-        let fenced: Vec<_> = fence.denied.iter().map(ToString::to_string).collect();
-        page.line(format_args!(
-            "  fenced from the base: {}",
-            cell(Some(fenced.join(", ")).filter(|it| !it.is_empty()))
-        ));
+        page.line(format_args!("  fenced from the base: {}", joined(&fence.denied, ", ")));
     }
     for (owner, rules) in &policy.edits {
         page.line(format_args!("  owner {owner}"));

@@ -13,6 +13,7 @@ mod output;
 mod policy_flags;
 mod run;
 mod runtimes;
+mod signals;
 mod upkeep;
 mod watch;
 
@@ -67,29 +68,34 @@ pub(crate) fn main() -> ExitCode {
     let is_named = |flag| matches.value_source(flag).is_some_and(|source| source != ValueSource::DefaultValue);
     let only_socket_named = is_named("socket") && !is_named("state_dir") && !is_named("bpffs");
     let context = Context { config, dry_run: globals.dry_run, socket: globals.socket, only_socket_named, out, labels };
-    if let Command::Run(args) = command {
-        return run::run(&context, args);
-    }
-    // A command that `run` starts keeps the limit that it was given.
-    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-    }
-    let exit = dispatch(&context, command).unwrap_or_else(|error| context.out.fail(&error, None::<&()>));
-    ExitCode::from(context.out.finish(exit).map_or(0, |kind| kind as u8))
+    prepare_for(&command);
+    dispatch(&context, command)
 }
 
-fn dispatch(context: &Context, command: Command) -> Result<Exit> {
-    #[cfg(feature = "daemon")]
-    if let Command::Daemon(args) = &command {
-        return daemon::daemon(context, args);
+/// Sets the process's limit on open files, and its log.
+fn prepare_for(command: &Command) {
+    // A command that `run` starts keeps the limit that it was given.
+    if !matches!(command, Command::Run(_))
+        && let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
+    {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     }
-    output::log_warnings();
     match command {
+        // It has a log of its own.
+        #[cfg(feature = "daemon")]
+        Command::Daemon(_) => {}
+        _ => output::log_warnings(),
+    }
+}
+
+fn dispatch(context: &Context, command: Command) -> ExitCode {
+    let result = match command {
         Command::Set(args) => changes::set(context, args),
         Command::Allow(args) => changes::allow(context, args),
         Command::Deny(args) => changes::deny(context, args),
         Command::Remove(args) => changes::remove(context, args),
-        Command::Run(_) => unreachable!("`run` has exit statuses of its own"),
+        // It has exit statuses of its own.
+        Command::Run(args) => return run::run(context, args),
         Command::List => inspect::list(context),
         Command::Show(args) => inspect::show(context, &args),
         Command::Check(args) => inspect::check(context, &args),
@@ -99,7 +105,7 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Checkpoint(CheckpointCommand::Repair) => upkeep::repair(context),
         Command::Watch(args) => watch::watch(context, &args),
         #[cfg(feature = "daemon")]
-        Command::Daemon(_) => unreachable!("the daemon has a log of its own"),
+        Command::Daemon(args) => daemon::daemon(context, &args),
         Command::Doctor => upkeep::doctor(context),
         Command::Completions(args) => manual::completions(context, &args),
         Command::Man(args) => manual::man(context, &args),
@@ -115,5 +121,7 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Claim(args) => claims::claim(context, args),
         Command::Claims(args) => claims::claims(context, &args),
         Command::Release(args) => claims::release(context, &args),
-    }
+    };
+    let exit = result.unwrap_or_else(|error| context.out.fail(&error, None::<&()>));
+    ExitCode::from(context.out.finish(exit).map_or(0, |kind| kind as u8))
 }

@@ -127,6 +127,12 @@ pub(super) fn cell(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| Text(value).to_string())
 }
 
+/// A cell for a list that may be empty.
+pub(super) fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    cell((!items.is_empty()).then(|| items.join(separator)))
+}
+
 /// `1 rule`, `2 rules`.
 pub(super) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

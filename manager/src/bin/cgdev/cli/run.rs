@@ -15,13 +15,13 @@ use clap::Args;
 use nix::fcntl::{OFlag, openat};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal, kill, raise};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signalfd::SignalFd;
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 use serde_json::json;
 
-use super::Context;
 use super::policy_flags::PolicyFlags;
+use super::{Context, signals};
 use crate::error::{cannot, invalid};
 
 /// cgdev itself failed. As in a shell, 126 says that the program cannot be run and 127 that it was not found.
@@ -50,7 +50,6 @@ pub(super) struct RunArgs {
 }
 
 pub(super) fn run(context: &Context, args: RunArgs) -> ExitCode {
-    super::output::log_warnings();
     let status = match confine_and_run(context, args) {
         Ok(status) => status,
         Err(error) => {
@@ -68,11 +67,7 @@ pub(super) fn run(context: &Context, args: RunArgs) -> ExitCode {
 fn confine_and_run(context: &Context, args: RunArgs) -> Result<ExitStatus> {
     let policy = args.policy.policy(Policy::standard())?;
     // Held back from here on, so that no signal comes between making the cgroup and removing it.
-    let awaited: SigSet = FORWARDED.into_iter().chain([Signal::SIGCHLD]).collect();
-    let signals = awaited
-        .thread_block()
-        .and_then(|()| SignalFd::with_flags(&awaited, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK));
-    let signals = signals.map_err(cannot("watch for signals"))?;
+    let signals = signals::catch(FORWARDED.into_iter().chain([Signal::SIGCHLD]))?;
 
     let manager = context.manager()?;
     let enclosure = manager.enclose(policy)?;

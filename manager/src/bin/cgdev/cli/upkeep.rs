@@ -68,7 +68,7 @@ pub(super) fn dump(context: &Context) -> Result<Exit> {
             let key = entry
                 .cgroup_id
                 .map_or("by path".to_owned(), |id| format!("id {id} of boot {}", cell(entry.boot_id.as_ref())));
-            let flags: String = super::inspect::flags(&entry.policy).iter().map(|flag| format!(", {flag}")).collect();
+            let flags = super::inspect::trailing_flags(&entry.policy);
             page.line(format_args!("\n{}: {key}{flags}", entry.cgroup));
             super::inspect::policy(context, page, &entry.policy);
         }

@@ -7,14 +7,12 @@ use std::time::{Duration, Instant, SystemTime};
 use cgdev::{Access, CgroupPath, Denial, DenialCounts, ErrorKind, Manager, Node, Result, Suggestion, Target};
 use clap::Args;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::args::{duration, target};
 use super::output::Output;
-use super::{Context, Exit};
-use crate::error::cannot;
+use super::{Context, Exit, signals};
 
 const BEGUN: &str = "watching what cgdev's filters refuse; other tools' filters report nothing";
 
@@ -117,7 +115,8 @@ impl Watching<'_> {
     }
 
     fn directly(&mut self, manager: &Manager) -> Result<()> {
-        let (signals, mut watch) = (stop_signals()?, manager.watch()?);
+        let (signals, mut watch) =
+            (signals::catch([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])?, manager.watch()?);
         // What waits from before is not happening now, and belongs in no suggestion.
         while !watch.read().is_empty() {}
         let (start, since, mut before) = (Instant::now(), SystemTime::now(), watch.counts()?);
@@ -205,11 +204,4 @@ impl Watching<'_> {
         }
         incomplete.then_some(ErrorKind::Unknown)
     }
-}
-
-/// From now on an interrupt makes this readable, instead of ending the process.
-fn stop_signals() -> Result<SignalFd> {
-    let stops: SigSet = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().collect();
-    let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-    stops.thread_block().and_then(|()| SignalFd::with_flags(&stops, flags)).map_err(cannot("watch for signals"))
 }
