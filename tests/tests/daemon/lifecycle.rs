@@ -108,3 +108,10 @@ fn the_configuration_file_is_read_and_checked() {
     let uncommented = shipped.replace("\n# ", "\n## ").replace("\n#", "\n").replace(":9873", ":0");
     assert_eq!(Daemon::start_as(&sandbox, daemon(&uncommented)).metric("cgdev_serving"), Some(1.0));
 }
+
+#[test]
+fn the_longest_lock_timeout_does_not_spoil_the_shutdown() {
+    let sandbox = sandbox!();
+    let daemon = Daemon::start_as(&sandbox, cgdev!(sandbox, "daemon", "--lock-timeout", format!("{}s", u64::MAX)));
+    daemon.end(Signal::SIGTERM).exited(0);
+}

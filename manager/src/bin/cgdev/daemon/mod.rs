@@ -110,7 +110,8 @@ async fn serve(daemon: &Arc<Daemon>, path: &Path) -> Result<()> {
     notify(NotifyState::Stopping);
     tracing::info!("stopping; every filter stays attached");
     daemon.stopping.send_replace(true);
-    let finished = timeout(daemon.manager.config().lock_timeout + LAST_WORDS, daemon.calls.finish()).await;
+    let finished =
+        timeout(daemon.manager.config().lock_timeout.saturating_add(LAST_WORDS), daemon.calls.finish()).await;
     let _ = timeout(LAST_WORDS, server).await;
     finished.map_err(|_| Error::Incomplete("stopped without a change that was still waiting".to_owned()))
 }
