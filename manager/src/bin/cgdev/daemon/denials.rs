@@ -24,7 +24,7 @@ pub(super) fn start(daemon: &Arc<Daemon>, tried: oneshot::Sender<()>) -> Result<
         let (mut tried, mut retry, mut logged) = (Some(tried), FIRST_RETRY, None);
         loop {
             let ended = Reading::start(daemon).and_then(|reading| {
-                daemon.watchers.set_deaf(None);
+                daemon.watchers.set_outage(None);
                 if tried.is_none() {
                     tracing::info!("reading denials again");
                 }
@@ -38,7 +38,7 @@ pub(super) fn start(daemon: &Arc<Daemon>, tried: oneshot::Sender<()>) -> Result<
             if logged.replace(why.clone()).as_ref() != Some(&why) {
                 tracing::warn!("{why}");
             }
-            daemon.watchers.set_deaf(Some(why));
+            daemon.watchers.set_outage(Some(why));
             tried = None;
             std::thread::sleep(retry);
             // Another watcher may end at any moment, and trying for its lock is cheap.

@@ -8,7 +8,7 @@ use cgdev_proto::v1;
 use tokio::sync::{mpsc, watch};
 use tonic::Status;
 
-use super::api::{Replies, failure, inventory, unavailable};
+use super::api::{Replies, failure, inventory, stopping};
 use super::chore::{self, Bell};
 use super::{Daemon, log};
 
@@ -88,7 +88,7 @@ impl Daemon {
             loop {
                 let taken = tokio::select! {
                     _ = latest.changed() => latest.borrow_and_update().clone(),
-                    () = daemon.stopped() => Some((since, Err(unavailable("the daemon is stopping")))),
+                    () = daemon.stopped() => Some((since, Err(stopping()))),
                     () = sender.closed() => return,
                 };
                 let Some((_, found)) = taken.filter(|(start, _)| *start >= since) else { continue };

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, mpsc};
 use tonic::Status;
 
 use super::Daemon;
-use super::api::{Replies, unavailable, unix_nanoseconds};
+use super::api::{Replies, stopping, unavailable, unix_nanoseconds};
 
 /// How many denials wait for one watcher before it loses any: a few cgroups' worst second.
 const BACKLOG: usize = 4096;
@@ -22,7 +22,7 @@ const MESSAGE: usize = 128;
 pub(super) struct Watchers {
     all: Mutex<Vec<Weak<Watcher>>>,
     /// Why no denials are being read, while none are.
-    deaf: Mutex<Option<String>>,
+    outage: Mutex<Option<String>>,
 }
 
 struct Watcher {
@@ -79,8 +79,8 @@ impl Watchers {
     }
 
     /// With a reason, ends every stream and refuses new ones: silence would say that nothing is denied.
-    pub(super) fn set_deaf(&self, why: Option<String>) {
-        self.deaf.lock().clone_from(&why);
+    pub(super) fn set_outage(&self, why: Option<String>) {
+        self.outage.lock().clone_from(&why);
         if why.is_some() {
             self.update(|_, waiting| waiting.end.clone_from(&why));
         }
@@ -136,7 +136,7 @@ impl Daemon {
         let since = unix_nanoseconds(SystemTime::now());
         let watcher = Arc::new(Watcher { below, since, progress, waiting: Mutex::default(), news: Notify::new() });
         self.watchers.all.lock().push(Arc::downgrade(&watcher));
-        if let Some(why) = &*self.watchers.deaf.lock() {
+        if let Some(why) = &*self.watchers.outage.lock() {
             return Err(unavailable(why));
         }
         let state_dir = std::path::absolute(&self.manager.config().state_dir).unwrap_or_default().display().to_string();
@@ -146,7 +146,7 @@ impl Daemon {
             while let (true, Ok(())) = (message.is_ok(), sender.send(message).await) {
                 message = tokio::select! {
                     message = watcher.next() => message,
-                    () = daemon.stopped() => Err(unavailable("the daemon is stopping")),
+                    () = daemon.stopped() => Err(stopping()),
                     () = sender.closed() => return,
                 };
             }

@@ -6,8 +6,8 @@ use cgdev::{Error, Manager, Result};
 use tokio::sync::{RwLock, Semaphore};
 use tonic::Status;
 
-use super::record::Record;
-use super::status::{failure, unavailable};
+use super::receipt::Receipt;
+use super::status::{failure, stopping, unavailable};
 use crate::daemon::Daemon;
 
 /// What a call may wait for. Each has threads of its own, so calls that are stuck in one hold up none in another.
@@ -49,7 +49,7 @@ impl Daemon {
     ) -> Result<T, Status> {
         tokio::select! {
             answer = self.run(lane, false, |daemon| call(&daemon.manager)) => answer,
-            () = self.stopped() => Err(unavailable(STOPPING)),
+            () = self.stopped() => Err(stopping()),
         }
     }
 
@@ -58,13 +58,13 @@ impl Daemon {
         self: &Arc<Self>,
         lane: Lane,
         dry_run: bool,
-        record: Record,
+        receipt: Receipt,
         call: impl FnOnce(&Manager) -> Result<T> + Send + 'static,
     ) -> Result<T, Status> {
         if dry_run {
             return self.ask(lane, |manager| call(&manager.dry_run())).await;
         }
-        self.run(lane, true, move |daemon| record.keep(daemon, || call(&daemon.manager))).await
+        self.run(lane, true, move |daemon| receipt.keep(daemon, || call(&daemon.manager))).await
     }
 
     async fn run<T: Send + 'static>(
@@ -76,14 +76,14 @@ impl Daemon {
         let (patience, threads) = (self.manager.config().lock_timeout, Arc::clone(&self.calls.lanes[lane as usize]));
         let thread = tokio::select! {
             biased;
-            () = self.stopped() => return Err(unavailable(STOPPING)),
+            () = self.stopped() => return Err(stopping()),
             thread = threads.acquire_owned() => thread,
             () = tokio::time::sleep(patience) => {
                 return Err(unavailable(format_args!("earlier calls have not ended after {patience:?}")));
             }
         };
         let under_way = changes.then(|| Arc::clone(&self.calls.changing).try_read_owned());
-        let (under_way, daemon) = (under_way.transpose().map_err(|_| unavailable(STOPPING))?, Arc::clone(self));
+        let (under_way, daemon) = (under_way.transpose().map_err(|_| stopping())?, Arc::clone(self));
         let ended = tokio::task::spawn_blocking(move || {
             let _held = (thread, under_way);
             call(&daemon).inspect_err(|error| daemon.heed(error)).map_err(|error| failure(&error))
@@ -91,5 +91,3 @@ impl Daemon {
         ended.await.unwrap_or_else(|panic| Err(failure(&Error::Incomplete(panic.to_string()))))
     }
 }
-
-const STOPPING: &str = "the daemon is stopping";

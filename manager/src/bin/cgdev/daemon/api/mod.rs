@@ -2,7 +2,7 @@
 
 mod accelerators;
 mod calls;
-mod record;
+mod receipt;
 mod replies;
 mod requests;
 mod service;
@@ -22,7 +22,7 @@ pub(super) use self::accelerators::{inventory, readings};
 pub(super) use self::calls::Calls;
 pub(super) use self::replies::{denial, unix_nanoseconds};
 use self::service::Service;
-pub(super) use self::status::{Replies, failure, unavailable};
+pub(super) use self::status::{Replies, failure, stopping, unavailable};
 use super::Daemon;
 use super::socket::Connections;
 

@@ -10,7 +10,7 @@ use tonic::{Code, Request, Response, Status};
 
 use super::accelerators::{self, accelerator, claim, condition, grant, inventory};
 use super::calls::Lane;
-use super::record::Record;
+use super::receipt::Receipt;
 use super::replies::{self, each};
 use super::requests::{self, all, lane_of, one, unless_empty};
 use super::status::{Replies, refusal};
@@ -36,8 +36,8 @@ impl manager_server::Manager for Service {
                 ));
             }
         }
-        let (record, v1::ApplyRequest { changes, dry_run }) = (Record::of_batch(&request), request.into_inner());
-        let call = self.0.change(requests::lane(&changes), dry_run, record, move |manager| {
+        let (receipt, v1::ApplyRequest { changes, dry_run }) = (Receipt::of_batch(&request), request.into_inner());
+        let call = self.0.change(requests::lane(&changes), dry_run, receipt, move |manager| {
             let outcomes = manager.batch(changes.iter().map(requests::change).collect::<Result<Vec<_>>>()?)?;
             let mut reply =
                 v1::ApplyResponse { outcomes: outcomes.iter().map(|it| replies::outcome(it, dry_run)).collect() };
@@ -51,9 +51,9 @@ impl manager_server::Manager for Service {
     }
 
     async fn adopt(&self, request: Request<v1::AdoptRequest>) -> Reply<v1::AdoptResponse> {
-        let record = Record::of("adopt", &request, format_args!("{:?}", request.get_ref().target));
+        let receipt = Receipt::of("adopt", &request, format_args!("{:?}", request.get_ref().target));
         let v1::AdoptRequest { target, word, dry_run } = request.into_inner();
-        let call = self.0.change(Lane::Processes, dry_run, record, move |manager| {
+        let call = self.0.change(Lane::Processes, dry_run, receipt, move |manager| {
             let word = word.as_ref().map(requests::policy).transpose()?;
             Ok(replies::adoption(&manager.adopt(Target::parse(target)?, word.as_ref())?))
         });
@@ -61,8 +61,8 @@ impl manager_server::Manager for Service {
     }
 
     async fn recover(&self, request: Request<v1::RecoverRequest>) -> Reply<v1::RecoverResponse> {
-        let (record, dry_run) = (Record::of("recover", &request, format_args!("all")), request.get_ref().dry_run);
-        let call = self.0.change(Lane::Drivers, dry_run, record, move |manager| {
+        let (receipt, dry_run) = (Receipt::of("recover", &request, format_args!("all")), request.get_ref().dry_run);
+        let call = self.0.change(Lane::Drivers, dry_run, receipt, move |manager| {
             let report = manager.recover()?;
             if dry_run || report.is_complete() {
                 return Ok(replies::report(&report));
@@ -128,9 +128,9 @@ impl manager_server::Manager for Service {
     }
 
     async fn check_health(&self, request: Request<v1::CheckHealthRequest>) -> Reply<v1::Conditions> {
-        let record = Record::of_check(&request);
-        let note = record.noting_faults();
-        let call = self.0.change(Lane::Drivers, false, record, move |manager| {
+        let receipt = Receipt::of_check(&request);
+        let note = receipt.noting_faults();
+        let call = self.0.change(Lane::Drivers, false, receipt, move |manager| {
             manager.health(&all(&request.get_ref().names)?).inspect(|found| note(found))
         });
         call.await.map(conditions)
@@ -138,25 +138,25 @@ impl manager_server::Manager for Service {
 
     async fn quarantine(&self, request: Request<v1::QuarantineRequest>) -> Reply<v1::Conditions> {
         let v1::QuarantineRequest { name, reason, dry_run } = request.get_ref().clone();
-        let record = Record::of("quarantine", &request, format_args!("{name:?} for {reason:?}"));
+        let receipt = Receipt::of("quarantine", &request, format_args!("{name:?} for {reason:?}"));
         let call =
-            self.0.change(Lane::Drivers, dry_run, record, move |manager| manager.quarantine(&one(&name)?, &reason));
+            self.0.change(Lane::Drivers, dry_run, receipt, move |manager| manager.quarantine(&one(&name)?, &reason));
         call.await.map(conditions)
     }
 
     async fn lift_quarantine(&self, request: Request<v1::LiftQuarantineRequest>) -> Reply<v1::Conditions> {
         let v1::LiftQuarantineRequest { name, dry_run } = request.get_ref().clone();
-        let record = Record::of("lift", &request, format_args!("the quarantine of {name:?}"));
-        let call = self.0.change(Lane::Drivers, dry_run, record, move |manager| manager.lift_quarantine(&one(&name)?));
+        let receipt = Receipt::of("lift", &request, format_args!("the quarantine of {name:?}"));
+        let call = self.0.change(Lane::Drivers, dry_run, receipt, move |manager| manager.lift_quarantine(&one(&name)?));
         call.await.map(conditions)
     }
 
     async fn create_claim(&self, request: Request<v1::CreateClaimRequest>) -> Reply<v1::Grant> {
         let v1::CreateClaimRequest { target, requests, id, claimant, .. } = request.get_ref();
-        let record =
-            Record::of("claim", &request, format_args!("{target:?} --id {id:?} --owner {claimant:?} {requests:?}"));
-        let (request, note) = (request.into_inner(), record.noting_claims());
-        let call = self.0.change(Lane::Drivers, request.dry_run, record, move |manager| {
+        let receipt =
+            Receipt::of("claim", &request, format_args!("{target:?} --id {id:?} --owner {claimant:?} {requests:?}"));
+        let (request, note) = (request.into_inner(), receipt.noting_claims());
+        let call = self.0.change(Lane::Drivers, request.dry_run, receipt, move |manager| {
             manager.claim(requests::claim(&request)?).inspect(|grant| note(std::slice::from_ref(&grant.claim)))
         });
         Ok(Response::new(grant(&call.await?)))
@@ -165,14 +165,14 @@ impl manager_server::Manager for Service {
     async fn release_claims(&self, request: Request<v1::ReleaseClaimsRequest>) -> Reply<v1::Claims> {
         let v1::ReleaseClaimsRequest { which, dry_run } = request.get_ref().clone();
         let which = which.ok_or_else(|| refusal(Code::InvalidArgument, "a release needs one of id and all_but"))?;
-        let record = match &which {
-            Which::Id(id) => Record::of("release", &request, format_args!("{id:?}")),
+        let receipt = match &which {
+            Which::Id(id) => Receipt::of("release", &request, format_args!("{id:?}")),
             Which::AllBut(it) => {
-                Record::of("release", &request, format_args!("--owner {:?} --keep {:?}", it.claimant, it.keep))
+                Receipt::of("release", &request, format_args!("--owner {:?} --keep {:?}", it.claimant, it.keep))
             }
         };
-        let note = record.noting_claims();
-        let call = self.0.change(Lane::Store, dry_run, record, move |manager| {
+        let note = receipt.noting_claims();
+        let call = self.0.change(Lane::Store, dry_run, receipt, move |manager| {
             let ended = match which {
                 Which::Id(id) => vec![manager.release(&id)?],
                 Which::AllBut(it) => {

@@ -80,6 +80,10 @@ pub(in crate::daemon) fn unavailable(why: impl Display) -> Status {
     refusal(Code::Unavailable, why)
 }
 
+pub(in crate::daemon) fn stopping() -> Status {
+    unavailable("the daemon is stopping")
+}
+
 pub(super) fn refusal(code: Code, why: impl Display) -> Status {
     with_details(code, why, &Failure { effect: Effect::None.into(), ..Failure::default() })
 }

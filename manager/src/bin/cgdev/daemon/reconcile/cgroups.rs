@@ -40,7 +40,7 @@ impl Cgroups {
         // A cgroup may have come or gone between its policy's making and now. Most of the time, neither has.
         let (was_blind, mut new) = (self.watch(), self.folders.difference(&before).peekable());
         if new.peek().is_some() {
-            daemon.reconciler.persist.ring();
+            daemon.reconciler.attach.ring();
             let went = |folder: &PathBuf| folder.ancestors().any(|it| strays.contains(it)) || !folder.exists();
             if was_blind || strays.len() == MOST_STRAYS || new.any(went) {
                 daemon.reconciler.prune.ring();
@@ -65,7 +65,7 @@ impl Cgroups {
         }
         let was_blind = moved && self.watch();
         if came || moved {
-            daemon.reconciler.persist.ring();
+            daemon.reconciler.attach.ring();
         }
         if went || was_blind {
             daemon.reconciler.prune.ring();

@@ -18,14 +18,14 @@ const MADE_UP_TREES: [(&str, usize); 3] = [("proc", 3), ("sys/class", 1), ("sys/
 /// The kernel's own uevents, which come before udev's.
 const KERNEL_GROUP: u32 = 1;
 
-pub(super) struct Devices {
+pub(super) struct DeviceEvents {
     pub(super) lookout: Lookout,
     uevents: Option<OwnedFd>,
     trees: Vec<(PathBuf, usize)>,
     config_file: PathBuf,
 }
 
-impl Devices {
+impl DeviceEvents {
     pub(super) fn new(config: &Config) -> Self {
         let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         let root = config.sysroot.canonicalize().unwrap_or_else(|_| absolute(&config.sysroot));

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::cgroups::Cgroups;
-use super::devices::Devices;
-use super::pins::{Pins, is_missed};
+use super::devices::DeviceEvents;
+use super::pins::{PinEvents, is_missed};
 use crate::daemon::{Daemon, chore, log};
 
 /// The least time between two looks at the store, which changes with each of the daemon's own calls.
@@ -18,8 +18,8 @@ const IDLE: Duration = Duration::from_secs(1);
 pub(super) struct Events<'a> {
     daemon: &'a Daemon,
     cgroups: Cgroups,
-    pins: Pins,
-    devices: Devices,
+    pins: PinEvents,
+    devices: DeviceEvents,
     /// Until then the store's events wait in the kernel, which merges them.
     resting_until: Instant,
     /// Whether the store has changed since it was last read.
@@ -29,7 +29,7 @@ pub(super) struct Events<'a> {
 impl<'a> Events<'a> {
     pub(super) fn new(daemon: &'a Daemon) -> Self {
         let (config, mount) = (daemon.manager.config(), daemon.manager.cgroup_root());
-        let (cgroups, pins, devices) = (Cgroups::new(mount), Pins::new(config), Devices::new(config));
+        let (cgroups, pins, devices) = (Cgroups::new(mount), PinEvents::new(config), DeviceEvents::new(config));
         let mut events = Self { daemon, cgroups, pins, devices, resting_until: Instant::now(), behind: true };
         events.devices.watch();
         events.pins.watch();
@@ -70,7 +70,7 @@ impl<'a> Events<'a> {
         // A store that takes no changes has changed: perhaps it is repaired.
         let repaired = news.store_changed && !*daemon.serving.borrow();
         if news.loss || repaired || news.unpinned.iter().any(|&id| is_missed(&daemon.manager, id)) {
-            daemon.reconciler.persist.ring();
+            daemon.reconciler.attach.ring();
             daemon.reconciler.recover.ring();
         }
         self.behind |= news.store_changed;

@@ -40,7 +40,7 @@ const MOST_LOGGED: usize = 100;
 pub(super) struct Reconciler {
     recover: Bell,
     prune: Bell,
-    persist: Bell,
+    attach: Bell,
     /// Each run holds it for reading.
     running: RwLock<()>,
     pins_doubted: AtomicBool,
@@ -69,10 +69,10 @@ pub(super) fn start(daemon: &Arc<Daemon>, recovered: oneshot::Sender<Result<()>>
         events.follow()
     })?;
     chore::spawn(daemon, "prune", |daemon| {
-        daemon.partly(&daemon.reconciler.prune, chore::LONGEST_REST, "prune", Manager::prune)
+        daemon.serve_part(&daemon.reconciler.prune, chore::LONGEST_REST, "prune", Manager::prune)
     })?;
-    chore::spawn(daemon, "persist", |daemon| {
-        daemon.partly(&daemon.reconciler.persist, UNCONFINED_REST, "attach missing filters", Manager::attach_missing)
+    chore::spawn(daemon, "attach", |daemon| {
+        daemon.serve_part(&daemon.reconciler.attach, UNCONFINED_REST, "attach missing filters", Manager::attach_missing)
     })?;
     chore::spawn(daemon, "recover", move |daemon| {
         // Watching begins first, so that no event falls between the two.
@@ -125,7 +125,7 @@ impl Daemon {
         result.map(drop)
     }
 
-    fn partly(&self, bell: &Bell, longest_rest: Duration, action: &str, part: fn(&Manager) -> Result<Report>) {
+    fn serve_part(&self, bell: &Bell, longest_rest: Duration, action: &str, part: fn(&Manager) -> Result<Report>) {
         bell.serve(Duration::ZERO, longest_rest, || match self.reconcile(part) {
             Ok(report) => {
                 // A filter that was attached in haste may have accelerators, nodes or an adoption to see to.

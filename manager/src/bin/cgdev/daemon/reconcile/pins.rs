@@ -17,14 +17,14 @@ pub(super) struct News {
     pub(super) unpinned: Vec<u64>,
 }
 
-pub(super) struct Pins {
+pub(super) struct PinEvents {
     pub(super) lookout: Lookout,
     store: PathBuf,
     links: PathBuf,
     maps: PathBuf,
 }
 
-impl Pins {
+impl PinEvents {
     pub(super) fn new(config: &Config) -> Self {
         let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         let pins = cgdev_ebpf::Pins::new(absolute(&config.bpffs_or_default()));

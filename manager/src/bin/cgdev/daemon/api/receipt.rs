@@ -19,7 +19,7 @@ const MOST_NAMED: usize = 16;
 const LONGEST: usize = 1024;
 
 /// Who asked for what.
-pub(super) struct Record {
+pub(super) struct Receipt {
     call: &'static str,
     peer: Option<tokio::net::unix::UCred>,
     changes: Vec<String>,
@@ -29,7 +29,7 @@ pub(super) struct Record {
     seldom_changes: bool,
 }
 
-impl Record {
+impl Receipt {
     /// Of a call whose request says all that there is to say.
     pub(super) fn of(call: &'static str, request: &Request<impl Sized>, what: fmt::Arguments<'_>) -> Self {
         Self::new(call, request, vec![format!("{call} {what}")])
