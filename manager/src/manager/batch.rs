@@ -126,7 +126,9 @@ impl Manager {
 
         for (plan, outcome) in plans.iter().zip(&mut outcomes) {
             let Some(id) = plan.id else { continue };
-            outcome.shortfalls.extend(self.follow_with_nodes(id, &outcome.versions));
+            if let Some(latest) = outcome.versions.after.as_ref().or(outcome.versions.before.as_ref()) {
+                outcome.shortfalls.extend(self.follow_with_nodes(id, latest, outcome.managed));
+            }
             if let Step::Edit { rules, .. } = &plan.step
                 && plan.revocation.look
                 && !outcome.shortfalls.iter().any(|shortfall| matches!(shortfall, Shortfall::Auditing { .. }))

@@ -12,13 +12,12 @@ use crate::accelerator::{Accelerator, Allocation, Holding, Inventory};
 use crate::cgroup::Cgroup;
 use crate::ledger::Update;
 use crate::names::{Resolver, making_nodes};
-use crate::outcome::Versions;
 use crate::{
     Access, Claim, ClaimRequest, Error, Grant, Holders, Name, Owner, Resolution, Result, Rule, Shortfall, Verdict,
 };
 
 enum Attempt<'a> {
-    Granted(Box<Grant>, Versions),
+    Granted(Box<Grant>, Box<Entry>),
     /// These were picked, and have to be examined first.
     Unexamined(Vec<(&'a Accelerator, Vec<u64>)>),
 }
@@ -42,9 +41,9 @@ impl Manager {
         let resolver = self.resolver();
         let inventory = resolver.for_fence()?;
         let mut examined = Examinations::default();
-        let (mut grant, versions) = loop {
+        let (mut grant, entry) = loop {
             match self.attempt(&cgroup, &request, &resolver, &examined)? {
-                Attempt::Granted(grant, versions) => break (grant, versions),
+                Attempt::Granted(grant, entry) => break (grant, entry),
                 Attempt::Unexamined(devices) => {
                     for (device, former) in devices {
                         let (health, busy) = (inventory.health(device), self.busy(device, &former)?);
@@ -53,7 +52,7 @@ impl Manager {
                 }
             }
         };
-        grant.shortfalls.extend(self.follow_with_nodes(cgroup.id, &versions));
+        grant.shortfalls.extend(self.follow_with_nodes(cgroup.id, &entry, true));
         if grant.shortfalls.is_empty() { Ok(*grant) } else { Err(Error::Unconfirmed(grant)) }
     }
 
@@ -112,7 +111,7 @@ impl Manager {
         enter(&mut entry, &claim, request.create_nodes, resolver)?;
 
         let (all, opens) = (allocation_of(inventory, &entry.claims)?, opens(&entry, &claim));
-        let update = Update { stored: entry == stored, ..Update::write(cgroup.id, entry)? };
+        let update = Update { stored: entry == stored, ..Update::write(cgroup.id, entry.clone())? };
         let mut shortfalls = self.blockers(&transaction, &update, &opens, Scope::Edits)?;
         if let Some(blocked) = shortfalls.iter().find(|shortfall| shortfall.is_certain()) {
             return Err(Error::Unavailable(blocked.to_string()));
@@ -129,7 +128,7 @@ impl Manager {
             oci: all.oci_edits(),
             shortfalls,
         };
-        Ok(Attempt::Granted(Box::new(grant), Versions { before: None, after: update.after.map(|after| after.0) }))
+        Ok(Attempt::Granted(Box::new(grant), Box::new(entry)))
     }
 }
 

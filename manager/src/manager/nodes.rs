@@ -8,7 +8,6 @@ use super::Manager;
 use crate::cgroup::Cgroup;
 use crate::error::with_causes;
 use crate::ledger::Update;
-use crate::outcome::Versions;
 use crate::runtime::nodes::{Creation, Existing, Identity, MadeNode, Obstacle};
 use crate::runtime::root::{ContainerDev, RootError};
 use crate::{Error, Name, Node, Result, Rule, Shortfall, Text, Verdict};
@@ -59,11 +58,14 @@ fn container_dev(cgroup: &Cgroup) -> Result<ContainerDev> {
 
 impl Manager {
     /// Makes and removes nodes after a change. The container is entered outside the lock, as it may stall a look-up.
-    pub(super) fn follow_with_nodes(&self, id: u64, versions: &Versions) -> Vec<Shortfall> {
-        let latest = versions.after.as_ref().or(versions.before.as_ref());
-        let Some(latest) = latest.filter(|entry| !self.dry_run && concerns(entry)) else { return Vec::new() };
+    ///
+    /// If the cgroup is no longer `managed`, `entry` is the last that it had, and all of its nodes go.
+    pub(super) fn follow_with_nodes(&self, id: u64, entry: &Entry, managed: bool) -> Vec<Shortfall> {
+        if self.dry_run || !concerns(entry) {
+            return Vec::new();
+        }
         let mut failures = Vec::new();
-        if let Err(error) = self.follow(id, latest, versions.after.is_some(), &mut failures) {
+        if let Err(error) = self.follow(id, entry, managed, &mut failures) {
             failures.push(error.to_string());
         }
         failures

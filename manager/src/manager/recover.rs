@@ -1,14 +1,11 @@
 //! Brings the kernel in line with the checkpoint, or only reports where they differ.
 
-use std::sync::Arc;
-
 use cgdev_state::Entry;
 
 use super::Manager;
 use super::pass::{Extent, walk};
 use super::refresh::Lookups;
 use crate::ledger::Intent;
-use crate::outcome::Versions;
 use crate::{Disposition, Problem, Report, Result};
 
 impl Manager {
@@ -67,13 +64,13 @@ impl Manager {
         let (mut report, later) = walk(transaction, lookups, extent)?;
         let done = Disposition::of_mending(!self.dry_run);
         for (id, entry) in later.into_iter().filter(|_| extent != Extent::Unconfined) {
-            self.finish_unlocked(id, entry, done, &mut report);
+            self.finish_unlocked(id, &entry, done, &mut report);
         }
         Ok(report)
     }
 
     /// The parts of recovery that talk to systemd or enter a container.
-    fn finish_unlocked(&self, id: u64, entry: Arc<Entry>, done: Disposition, report: &mut Report) {
+    fn finish_unlocked(&self, id: u64, entry: &Entry, done: Disposition, report: &mut Report) {
         let path = Some(&entry.path);
         if entry.adoption.as_ref().is_some_and(|adoption| adoption.unfinished) {
             let what = "its adoption was interrupted";
@@ -84,7 +81,7 @@ impl Manager {
                 }
             }
         }
-        for shortfall in self.follow_with_nodes(id, &Versions { before: None, after: Some(Arc::clone(&entry)) }) {
+        for shortfall in self.follow_with_nodes(id, entry, true) {
             report.add(path, Problem::Nodes, Disposition::Failed, shortfall);
         }
     }

@@ -4,7 +4,6 @@ use cgdev_state::Released;
 
 use super::Manager;
 use crate::ledger::Update;
-use crate::outcome::Versions;
 use crate::{Access, Claim, Error, Owner, Result, Rule, Verdict};
 
 impl Manager {
@@ -58,12 +57,9 @@ impl Manager {
         }
         transaction.commit(&updates, Some(host))?;
         drop(transaction);
-        for Update { id, after, .. } in updates {
-            let versions = Versions { before: None, after: after.map(|after| after.0) };
+        for (id, (entry, _)) in updates.into_iter().filter_map(|update| update.id.zip(update.after)) {
             // The filter refuses such a node already, and recovery tries again.
-            id.into_iter()
-                .flat_map(|id| self.follow_with_nodes(id, &versions))
-                .for_each(|left| tracing::warn!("{left}"));
+            self.follow_with_nodes(id, &entry, true).iter().for_each(|left| tracing::warn!("{left}"));
         }
         Ok(ended)
     }
