@@ -1,11 +1,38 @@
 //! Runs a valid program on one request. It shares no code with the evaluator, which it judges.
 
+use std::collections::BTreeSet;
+
 use aya_obj::generated::*;
+use cgdev_state::limits::{MAJORS, MINORS};
+use cgdev_state::{DeviceType, Node, Requests, Table};
 
 use super::assembler::Insn;
 
 /// The request lies at address 0 and the stack ends here.
 const MEMORY: usize = 1024;
+
+/// Compares a table with the interpreter on both sides of some of the table's edges, and on the `extra` devices.
+pub fn assert_agrees(program: &[Insn], table: &Table, extra: &[(u32, u32)]) {
+    let mut devices = BTreeSet::from_iter(extra.iter().copied());
+    for &(key, row) in sample(table.majors()) {
+        for &(minor, _) in sample(table.row(row)) {
+            let (major, major_before) = (key % MAJORS, key.wrapping_sub(1) % MAJORS);
+            devices.extend([(major, minor), (major, minor.wrapping_sub(1) % MINORS), (major_before, minor)]);
+        }
+    }
+    for (major, minor) in devices {
+        for (device_type, code) in [(DeviceType::Block, BPF_DEVCG_DEV_BLOCK), (DeviceType::Char, BPF_DEVCG_DEV_CHAR)] {
+            let run = |access: u32| run(program, [access << 16 | code as u32, major, minor]);
+            let passes = |access: u32| if access & 1 == 1 && access > 1 { run(1) & run(access - 1) } else { run(access) } << access;
+            let node = Node::new(device_type, major, minor).unwrap();
+            assert_eq!(table.get(node), Requests((0..8).map(passes).sum::<u32>() as u8), "on {node:?}");
+        }
+    }
+}
+
+fn sample<T>(items: &[T]) -> impl Iterator<Item = &T> {
+    items.iter().step_by(items.len().div_ceil(5))
+}
 
 /// What the program returns.
 pub fn run(program: &[Insn], request: [u32; 3]) -> u32 {
@@ -39,6 +66,8 @@ pub fn run(program: &[Insn], request: [u32; 3]) -> u32 {
                 let is_signed = code & 0xe0 == BPF_MEMSX;
                 registers[dst] = if is_signed { signed(value, size as u32 * 8) as u64 } else { value };
             }
+            // The verifier's barrier against speculation.
+            BPF_ST if code & 0xe0 != BPF_MEM => {}
             BPF_ST | BPF_STX => {
                 let value = if code & 7 == BPF_ST { imm as u64 } else { registers[src] };
                 bytes_at(registers[dst]).for_each(|(at, shift)| memory[at] = (value >> shift) as u8);
