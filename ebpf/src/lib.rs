@@ -22,4 +22,4 @@ pub use link::Link;
 pub use loader::{Loader, probe};
 pub use pins::Pins;
 pub use program::{Program, Reading};
-pub use witness::{Testimony, Witness, is_witnessed};
+pub use witness::{Testimony, Witness, is_witnessed_after};

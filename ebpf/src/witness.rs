@@ -3,6 +3,7 @@
 //! A store one record ahead of it holds a half-made change. A store behind it, or with another id, is damaged.
 
 use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use aya::maps::{Array, Map, MapData};
 use aya_obj::generated::bpf_map_type;
@@ -61,14 +62,20 @@ impl Witness {
     }
 }
 
-/// Whether the kernel has a witness of this store and boot, wherever that is pinned.
-pub fn is_witnessed(store: [u8; 16], boot: [u8; 16]) -> bool {
-    let witnesses = aya::maps::loaded_maps().flatten().filter(|map| map.name() == NAME.as_bytes());
+/// Whether the kernel has a witness of this store and boot, wherever that is pinned, and still has after `patience`.
+pub fn is_witnessed_after(store: [u8; 16], boot: [u8; 16], patience: Duration) -> bool {
     let read = |id| Array::<_, Bytes>::try_from(Map::Array(MapData::from_id(id).ok()?)).ok()?.get(&0, 0).ok();
-    witnesses
-        .filter_map(|map| read(map.id()))
-        .map(bytemuck::cast)
-        .any(|value: Value| (value.store, value.boot) == (store, boot))
+    let is_it = |&id: &u32| read(id).map(bytemuck::cast).is_some_and(|it: Value| (it.store, it.boot) == (store, boot));
+    // Listed once, since that opens every map, and a program array that is opened while it is being freed may leak.
+    let named = aya::maps::loaded_maps().flatten().filter(|map| map.name() == NAME.as_bytes());
+    let (witnesses, start) = (named.map(|map| map.id()).filter(is_it).collect::<Vec<_>>(), Instant::now());
+    while witnesses.iter().any(is_it) {
+        if start.elapsed() > patience {
+            return true;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    false
 }
 
 impl Pins {

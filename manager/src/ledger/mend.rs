@@ -1,7 +1,7 @@
 //! Tells a half-made change from damage, finishes the one and rebuilds after the other.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cgdev_ebpf::Testimony;
 use cgdev_state::Key;
@@ -20,20 +20,12 @@ impl Transaction<'_> {
             return Ok(());
         };
         // Pins that have just been deleted take the kernel a moment to free.
-        let start = Instant::now();
-        while cgdev_ebpf::is_witnessed(id.into_bytes(), self.boot.into_bytes()) {
-            if start.elapsed() > Duration::from_secs(5) {
-                let (folder, pins) = (Text(self.ledger.folder.display()), Text(self.ledger.pins().root().display()));
-                return Err(Error::System {
-                    message: format!(
-                        "the pins of the store in {folder} are not in {pins}; name their folder with --bpffs"
-                    ),
-                    os_error: None,
-                });
-            }
-            std::thread::sleep(Duration::from_millis(5));
+        if !cgdev_ebpf::is_witnessed_after(id.into_bytes(), self.boot.into_bytes(), Duration::from_secs(5)) {
+            return Ok(());
         }
-        Ok(())
+        let (folder, pins) = (Text(self.ledger.folder.display()), Text(self.ledger.pins().root().display()));
+        let message = format!("the pins of the store in {folder} are not in {pins}; name their folder with --bpffs");
+        Err(Error::System { message, os_error: None })
     }
 
     /// Counts the entries that do not decode as damage, and leaves them out.
@@ -89,9 +81,17 @@ impl Transaction<'_> {
 
     /// Puts the last record in force, which its writer did not live to do.
     fn finish(&mut self) -> Result<()> {
-        self.guarded(|store| store.sync())?;
+        let durable = self.rewrite()?;
         self.enforce_unapplied()?;
-        self.testify()
+        durable.and_then(|()| self.testify())
+    }
+
+    /// Makes the last record durable. The inner error is that of a disk that takes no writes, which stops no filter.
+    fn rewrite(&mut self) -> Result<Result<()>> {
+        match self.guarded(|store| store.rewrite()) {
+            Err(error @ Error::Uncertain(_)) => Err(error),
+            written => Ok(written),
+        }
     }
 
     fn enforce_unapplied(&self) -> Result<()> {
@@ -124,6 +124,8 @@ impl Transaction<'_> {
 
     /// Writes the store anew after a failed sync, whose pages the kernel may have marked clean and never written.
     pub(crate) fn regain_trust(&mut self) -> Result<()> {
+        // Or a power loss could leave the snapshot ahead of the journal. If it cannot be written, it is replaced anyway.
+        drop(self.rewrite()?);
         // A snapshot no longer says which entries the last record removed, so their filters go first.
         self.enforce_unapplied()?;
         self.guarded(|store| store.compact())?;

@@ -113,7 +113,18 @@ impl Store {
         self.reread()
     }
 
-    /// Makes durable a record whose writer may have died before its sync.
+    /// Makes durable a record whose writer may have died before its sync, or just after that failed.
+    ///
+    /// The kernel takes pages that it failed to write for clean, so they are first written over with themselves.
+    pub fn rewrite(&self) -> Result<(), StoreError> {
+        let path = self.folder.join(JOURNAL);
+        let rewritten =
+            fs::read(&path).and_then(|bytes| File::options().write(true).open(&path)?.write_all_at(&bytes, 0));
+        rewritten.map_err(StoreError::io("write", &path))?;
+        self.sync()
+    }
+
+    /// Syncs the journal and its folder.
     pub fn sync(&self) -> Result<(), StoreError> {
         let synced = self.journal.as_ref().map_or(Ok(()), |journal| journal.file.sync_data());
         synced.map_err(StoreError::sync(&self.folder.join(JOURNAL)))?;
