@@ -1,7 +1,7 @@
 //! What can be wrong with a rule or a policy.
 
 use crate::Text;
-use crate::limits::{MAX_RANGES, MAX_RULES};
+use crate::limits::{MAX_RANGES, MAX_REVISITED_RULES, MAX_RULES};
 
 /// Text or a number that does not make a device, an access or an owner.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -56,4 +56,10 @@ pub enum LimitError {
         "the policy is past the limit of {MAX_RANGES} ranges in its table (`*:N` rules multiply with the majors named)"
     )]
     Ranges,
+    /// Too much work in one batch.
+    #[error(
+        "the batch changes the same cgroups too often: their rules, counted once for each further change, are past the \
+         limit of {MAX_REVISITED_RULES}; give one change many devices instead"
+    )]
+    RevisitedRules,
 }

@@ -8,6 +8,8 @@ pub const MINORS: u32 = 1 << 20;
 pub const MAX_RULES: usize = 10_000;
 /// The most ranges of minors in one table.
 pub const MAX_RANGES: usize = 1 << 18;
+/// The most rules that a batch goes over again. Each change to a cgroup copies its rules, and its outcome keeps them.
+pub const MAX_REVISITED_RULES: usize = 1 << 19;
 /// The longest device name or cgroup path, in bytes.
 pub const MAX_NAME: usize = 4096;
 /// The longest owner, in bytes.

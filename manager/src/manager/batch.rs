@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use cgdev_state::limits::MAX_REVISITED_RULES;
 use cgdev_state::{Entry, Key};
 use rustc_hash::FxHashMap;
 
@@ -10,7 +11,7 @@ use super::blockers::Scope;
 use super::plan::{Plan, Step};
 use crate::ledger::{Goal, Transaction, Update};
 use crate::outcome::Versions;
-use crate::{CgroupPath, Change, Damage, Error, Outcome, Result, Shortfall, Verdict, Warning};
+use crate::{CgroupPath, Change, Damage, Error, LimitError, Outcome, Result, Shortfall, Verdict, Warning};
 
 /// One cgroup's entry as the changes of a batch go by.
 struct Draft {
@@ -87,7 +88,7 @@ impl Manager {
         let kept = plans.iter().filter(|plan| !matches!(plan.step, Step::Remove(None)));
         let mut transaction = self.changing_at(kept.filter_map(|plan| Some((plan.id?, &plan.path))))?;
         let (mut drafts, mut places, mut outcomes) = (Vec::<Draft>::new(), FxHashMap::default(), Vec::new());
-        let (mut positions, mut gone) = (Vec::new(), Vec::new());
+        let (mut positions, mut gone, mut revisited) = (Vec::new(), Vec::new(), 0);
         for plan in &mut plans {
             if plan.id.is_none() {
                 // The cgroup may have appeared, and been given a policy, while the lock was waited for.
@@ -96,6 +97,11 @@ impl Manager {
             let place = *places.entry(plan.id.ok_or_else(|| plan.path.clone())).or_insert(drafts.len());
             if place == drafts.len() {
                 drafts.push(Draft::load(&transaction, plan.id, &plan.path)?);
+            } else {
+                revisited += drafts[place].current.as_ref().map_or(0, |entry| entry.rules.rule_count());
+            }
+            if revisited > MAX_REVISITED_RULES {
+                return Err(LimitError::RevisitedRules.into());
             }
             let before = drafts[place].current.take();
             let mut after = plan.applied_to(before.as_deref())?;

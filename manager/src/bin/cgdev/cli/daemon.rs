@@ -32,5 +32,6 @@ pub(super) fn daemon(context: &Context, args: &DaemonArgs) -> Result<Exit> {
     settings.metrics = args.metrics.or(settings.metrics);
     settings.sweep_interval = args.sweep_interval.unwrap_or(settings.sweep_interval);
     settings.health_interval = args.health_interval.unwrap_or(settings.health_interval);
+    crate::allocator::use_one_heap();
     crate::daemon::run(context.manager()?, &context.socket, settings).map(|()| None)
 }
