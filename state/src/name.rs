@@ -104,7 +104,11 @@ impl FromStr for Device {
         // Paths and accelerator ids hold colons too, so only a tail that reads as an access is one.
         let tail = text.rsplit_once(|c: char| c == ':' || c.is_whitespace());
         let (head, access) = match tail.map(|(head, tail)| (head, tail.parse())) {
-            Some((head, Ok(access))) => (head.trim_end().trim_end_matches(':').trim_end(), Some(access)),
+            Some((head, Ok(access))) => {
+                // The colon of `/dev/zero: r` is the access's. In `/dev/x::r` the first is the name's.
+                let (is_spaced, head) = (!text[head.len()..].starts_with(':'), head.trim_end());
+                (head.strip_suffix(':').filter(|_| is_spaced).map_or(head, str::trim_end), Some(access))
+            }
             _ => (text, None),
         };
         let designation = match parse_name(head)? {
@@ -201,6 +205,7 @@ mod tests {
         assert_eq!(device.access(), None);
         assert_eq!(read("/dev/zero RW"), "/dev/zero:rw");
         assert_eq!(read("/dev/zero : r"), "/dev/zero:r");
+        assert_eq!([read("/dev/x::r"), read("/dev/x: r")], ["/dev/x::r", "/dev/x:r"]);
         assert_eq!(read("Block-loop:R"), "block-loop:r");
         assert_eq!(read("nvidia.com/gpu = 0000:3b:00.0:wr"), "nvidia.com/gpu=0000:3b:00.0:rw");
     }
