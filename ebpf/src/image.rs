@@ -74,12 +74,14 @@ pub(crate) fn encode(table: &Table, audit: bool, reporters: u32) -> (Header, Vec
     image.extend_from_slice(bytemuck::bytes_of(&header));
     image.extend_from_slice(&index);
     image.extend_from_slice(bytemuck::cast_slice(&pages));
+    image.resize(header.image_len(), 0);
+    let (ranges, padding) = image[header.ranges_offset()..].as_chunks_mut().0.split_at_mut(table.ranges().len());
     let mut row = 0;
-    let ranges = table.ranges().iter().enumerate().map(|(index, &(minor, requests))| {
+    for (index, (entry, &(minor, requests))) in ranges.iter_mut().zip(table.ranges()).enumerate() {
         row = if minor == 0 { index as u64 } else { row };
-        row << ROW_SHIFT | u64::from(minor) << MINOR_SHIFT | u64::from(requests.0)
-    });
-    image.extend(ranges.chain(std::iter::repeat_n(PADDING, header.widest_row as usize)).flat_map(u64::to_ne_bytes));
+        *entry = (row << ROW_SHIFT | u64::from(minor) << MINOR_SHIFT | u64::from(requests.0)).to_ne_bytes();
+    }
+    padding.fill(PADDING.to_ne_bytes());
     (header, image)
 }
 

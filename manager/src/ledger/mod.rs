@@ -10,6 +10,7 @@ mod steps;
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use cgdev_ebpf::{Link, Pins, Testimony, Witness};
@@ -30,6 +31,8 @@ pub(crate) struct Ledger {
     pub(crate) hierarchy: Hierarchy,
     pub(crate) readings: Readings,
     bpffs: Bpffs,
+    /// Whether the pins' folders have been seen to be root's alone.
+    folders_checked: AtomicBool,
     folder: PathBuf,
     store: Mutex<Store>,
     boot: Uuid,
@@ -70,6 +73,7 @@ impl Ledger {
             hierarchy: Hierarchy::open(config.cgroup_root.as_deref())?,
             readings: Readings::default(),
             bpffs: Bpffs::new(config.bpffs.as_deref().map(absolute).transpose()?.as_deref()),
+            folders_checked: AtomicBool::new(false),
             store: Mutex::new(Store::new(&folder)),
             folder,
             boot: host::boot_id()?,

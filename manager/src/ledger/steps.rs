@@ -3,6 +3,7 @@
 use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use cgdev_ebpf::{Loader, Program};
 use rustc_hash::FxHashMap;
@@ -100,13 +101,23 @@ impl<'a> Steps<'a> {
 
     /// Loads every program that is needed, to go forward or back. Nothing in force changes.
     pub(super) fn prepare(transaction: &Transaction<'_>, updates: &'a [Update]) -> Result<Self> {
-        transaction.ledger.pins().prepare().lift()?;
         let (open, between) = Default::default();
         let mut programs = Programs { transaction, loader: None, open, last: None, between };
         let (mut taking, mut giving) = (Vec::new(), Vec::new());
+        let mut prepared = false;
         let several = live(updates).nth(1).is_some();
         for (id, update) in live(updates) {
             let (path, from) = (&update.path, programs.in_force(id)?);
+            // A swap needs no folder that is not there already, so for swaps one check of the folders does.
+            if !prepared
+                && (from.is_none()
+                    || transaction.witness.is_none()
+                    || !transaction.ledger.folders_checked.load(Ordering::Relaxed))
+            {
+                transaction.ledger.pins().prepare().lift()?;
+                transaction.ledger.folders_checked.store(true, Ordering::Relaxed);
+                prepared = true;
+            }
             if from.is_none() && update.after.is_some() {
                 transaction.ledger.hierarchy.reopen(id, path)?.check_attachable()?;
             }
