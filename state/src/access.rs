@@ -1,21 +1,106 @@
 //! What is asked of a device, and which such requests pass.
 
 use std::fmt::{self, Write};
-use std::ops::{BitAnd, BitOr, Not};
+use std::ops::{self, BitAnd, BitOr, Not};
 use std::str::FromStr;
 
 use crate::ParseError;
 
-bitflags::bitflags! {
-    /// Access bits, numbered as the kernel numbers them.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-    pub struct Access: u8 {
-        /// `m`: make a node.
-        const MKNOD = 1;
-        /// `r`: open for reading.
-        const READ = 2;
-        /// `w`: open for writing.
-        const WRITE = 4;
+/// Access bits: any of `r`, `w` and `m`. They combine with `|`, `&` and `-`.
+// Not from `bitflags`, whose traits and iterators would become a part of the library's interface.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Access(u8);
+
+impl Access {
+    /// `m`: make a node.
+    pub const MKNOD: Self = Self(1);
+    /// `r`: open for reading.
+    pub const READ: Self = Self(2);
+    /// `w`: open for writing.
+    pub const WRITE: Self = Self(4);
+
+    /// No bits.
+    pub const fn empty() -> Self {
+        Self(0)
+    }
+
+    /// `rwm`.
+    pub const fn all() -> Self {
+        Self(7)
+    }
+
+    /// Whether it has no bits.
+    pub const fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// Whether it has all the bits of `other`.
+    pub const fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    /// Whether it has any bit of `other`.
+    pub const fn intersects(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    /// The bits as the kernel numbers them: 1 is `m`, 2 is `r` and 4 is `w`.
+    pub const fn bits(self) -> u8 {
+        self.0
+    }
+
+    /// The access with these [`bits`](Self::bits), unless one is unknown.
+    pub const fn from_bits(bits: u8) -> Option<Self> {
+        if bits <= 7 { Some(Self(bits)) } else { None }
+    }
+
+    #[doc(hidden)]
+    pub const fn from_bits_truncate(bits: u8) -> Self {
+        Self(bits & 7)
+    }
+
+    /// Its bits, one by one.
+    pub fn iter(self) -> impl Iterator<Item = Self> {
+        [Self::MKNOD, Self::READ, Self::WRITE].into_iter().filter(move |&bit| self.contains(bit))
+    }
+}
+
+macro_rules! operators {
+    ($($plain:ident::$method:ident, $assign:ident::$assign_method:ident: |$a:ident, $b:ident| $bits:expr;)+) => {$(
+        impl ops::$plain for Access {
+            type Output = Self;
+
+            #[inline]
+            fn $method(self, other: Self) -> Self {
+                let ($a, $b) = (self.0, other.0);
+                Self($bits)
+            }
+        }
+
+        impl ops::$assign for Access {
+            #[inline]
+            fn $assign_method(&mut self, other: Self) {
+                *self = ops::$plain::$method(*self, other);
+            }
+        }
+    )+};
+}
+
+operators! {
+    BitOr::bitor, BitOrAssign::bitor_assign: |a, b| a | b;
+    BitAnd::bitand, BitAndAssign::bitand_assign: |a, b| a & b;
+    Sub::sub, SubAssign::sub_assign: |a, b| a & !b;
+}
+
+impl FromIterator<Self> for Access {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        parts.into_iter().fold(Self::empty(), BitOr::bitor)
+    }
+}
+
+impl fmt::Debug for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Access({self})")
     }
 }
 

@@ -21,6 +21,7 @@ pub enum DeviceType {
 
 impl DeviceType {
     /// Both types, in the order of a table.
+    #[doc(hidden)]
     pub const BOTH: [Self; 2] = [Self::Block, Self::Char];
 
     /// Reads `b` or `c`; `a`, for both, gives `None`.
@@ -34,6 +35,7 @@ impl DeviceType {
     }
 
     /// `block` or `char`, as systemd and sysfs spell them.
+    #[doc(hidden)]
     pub fn word(self) -> &'static str {
         match self {
             Self::Block => "block",

@@ -18,6 +18,7 @@ pub enum ParseError {
     Type(String),
     /// A major or minor is not a number below its limit.
     #[error("{field} `{}` is out of range: it must be a whole number below {limit}, or a wildcard", Text(.value))]
+    #[non_exhaustive]
     Number {
         /// `major` or `minor`.
         field: &'static str,
@@ -28,6 +29,7 @@ pub enum ParseError {
     },
     /// A word is none of those expected.
     #[error("`{}` is not {expected}", Text(.found))]
+    #[non_exhaustive]
     Word {
         /// What was given.
         found: String,
@@ -36,12 +38,20 @@ pub enum ParseError {
     },
     /// The text is longer than any that is meant.
     #[error("{what} is longer than the limit of {limit} bytes")]
+    #[non_exhaustive]
     TooLong {
         /// What the text was to be.
         what: &'static str,
         /// The longest allowed.
         limit: usize,
     },
+}
+
+impl ParseError {
+    #[doc(hidden)]
+    pub fn too_long(what: &'static str, limit: usize) -> Self {
+        Self::TooLong { what, limit }
+    }
 }
 
 /// A policy that is larger than cgdev enforces.

@@ -69,7 +69,7 @@ impl Rank {
     }
 
     fn opinion(self) -> Opinion {
-        let bits = |[m, r, w]: [bool; 3]| Access::from_bits_retain(u8::from(m) | u8::from(r) << 1 | u8::from(w) << 2);
+        let bits = |[m, r, w]: [bool; 3]| Access::from_bits_truncate(u8::from(m) | u8::from(r) << 1 | u8::from(w) << 2);
         let allow = bits(self.0.map(|rank| rank & 1 == 1));
         Opinion { allow, deny: bits(self.0.map(|rank| rank != 0)) - allow }
     }

@@ -54,6 +54,7 @@ pub struct Policy {
     /// Whether refusals are only reported, and pass.
     pub audit: bool,
     /// The denies of an OCI file that the runtime defaults after it override, with the bits overridden.
+    #[doc(hidden)]
     pub overridden: Vec<(Selector, Access)>,
 }
 

@@ -67,7 +67,8 @@ struct Gap {
 
 impl Gap {
     fn wrong(self, said: Opinion) -> Access {
-        said.over(self.from) ^ self.to
+        let given = said.over(self.from);
+        (given - self.to) | (self.to - given)
     }
 
     /// `said`, followed by rules that set `bits` as they are to be here.

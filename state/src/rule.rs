@@ -101,6 +101,7 @@ pub struct Rule {
 impl Rule {
     /// A rule by number.
     #[inline]
+    #[doc(hidden)]
     pub fn new(verdict: Verdict, selector: impl Into<Selector>, access: Access) -> Self {
         Self { verdict, access, subject: Subject::Numbers(selector.into()) }
     }
@@ -136,6 +137,7 @@ impl Rule {
     }
 
     /// Whether it decides any of these bits on the device.
+    #[doc(hidden)]
     pub fn matches(&self, node: Node, bits: Access) -> bool {
         self.selectors().any(|(selector, access)| access.intersects(bits) && selector.matches(node))
     }
@@ -176,7 +178,7 @@ impl Subject {
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let numbers: Vec<_> = self.selectors().map(|(selector, _)| selector.to_string()).collect();
-        let access = self.selectors().map(|(_, access)| access).reduce(Access::union).unwrap_or(self.access);
+        let access = self.selectors().map(|(_, access)| access).reduce(|all, access| all | access).unwrap_or(self.access);
         let (verdict, numbers) = (self.verdict, numbers.join(", "));
         match (self.name().map(Text), self.resolution()) {
             (None, _) => write!(f, "{verdict} {numbers} {access}"),

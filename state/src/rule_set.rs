@@ -21,6 +21,7 @@ pub struct Fence {
 
 impl Fence {
     /// A fence round `denied`, less `spared`.
+    #[doc(hidden)]
     pub fn new(denied: Vec<Selector>, spared: Vec<Node>) -> Self {
         Self { denied, spared }
     }
@@ -42,11 +43,13 @@ impl Fence {
 #[non_exhaustive]
 pub enum Reason {
     /// No rule matches.
+    #[non_exhaustive]
     Default {
         /// The base's default.
         verdict: Verdict,
     },
     /// A rule of the base.
+    #[non_exhaustive]
     Base {
         /// Its position, from 1.
         position: usize,
@@ -56,12 +59,28 @@ pub enum Reason {
     /// The device is an accelerator that the cgroup has not claimed.
     Fence,
     /// An edit.
+    #[non_exhaustive]
     Edit {
         /// Whose it is.
         owner: Owner,
         /// The rule.
         rule: Rule,
     },
+}
+
+#[doc(hidden)]
+impl Reason {
+    pub fn by_default(verdict: Verdict) -> Self {
+        Self::Default { verdict }
+    }
+
+    pub fn by_base(position: usize, rule: Rule) -> Self {
+        Self::Base { position, rule }
+    }
+
+    pub fn by_edit(owner: Owner, rule: Rule) -> Self {
+        Self::Edit { owner, rule }
+    }
 }
 
 impl Reason {
@@ -224,7 +243,7 @@ impl RuleSet {
                 };
                 rule.access = rule.access.iter().filter(holds).collect();
             }
-            let undenied = lower(rules, |opinion| Requests::permitting(!opinion.deny))?;
+            let undenied = lower(rules, |opinion| Requests::permitting(Access::all() - opinion.deny))?;
             rules.extend(undenied.rules_to_reach(&widened(&undenied)?)?);
         }
         self.tidy();

@@ -35,6 +35,7 @@ impl Selector {
     }
 
     /// Every minor of one major.
+    #[doc(hidden)]
     pub fn whole_major(device_type: DeviceType, major: u32) -> Result<Self, ParseError> {
         Self::new(Some(device_type), Some(major), None)
     }

@@ -1,4 +1,4 @@
-//! Rules to and from their protobuf messages.
+//! Rules to and from their protobuf messages. The conversions of types that `cgdev` re-exports are hidden.
 
 use cgdev_proto::v1 as wire;
 use wire::named_devices::{self, Name as WireName};
@@ -31,6 +31,7 @@ pub(crate) fn selectors(nodes: &[Node]) -> Vec<wire::Selector> {
     nodes.iter().map(|&node| Selector::from(node).into()).collect()
 }
 
+#[doc(hidden)]
 impl TryFrom<wire::Selector> for Node {
     type Error = Malformed;
 
@@ -43,12 +44,14 @@ fn access(bits: u32) -> Result<Access, Malformed> {
     u8::try_from(bits).ok().and_then(Access::from_bits).ok_or(Malformed::Missing("access"))
 }
 
+#[doc(hidden)]
 impl From<Verdict> for wire::Verdict {
     fn from(verdict: Verdict) -> Self {
         if verdict == Verdict::Allow { Self::Allow } else { Self::Deny }
     }
 }
 
+#[doc(hidden)]
 impl TryFrom<wire::Verdict> for Verdict {
     type Error = Malformed;
 
@@ -61,6 +64,7 @@ impl TryFrom<wire::Verdict> for Verdict {
     }
 }
 
+#[doc(hidden)]
 impl From<Selector> for wire::Selector {
     fn from(selector: Selector) -> Self {
         let device_type = match selector.device_type() {
@@ -72,6 +76,7 @@ impl From<Selector> for wire::Selector {
     }
 }
 
+#[doc(hidden)]
 impl TryFrom<wire::Selector> for Selector {
     type Error = Malformed;
 
@@ -139,6 +144,7 @@ impl TryFrom<wire::NamedDevices> for Named {
     }
 }
 
+#[doc(hidden)]
 impl From<&Rule> for wire::Rule {
     fn from(rule: &Rule) -> Self {
         let subject = match &rule.subject {
@@ -150,6 +156,7 @@ impl From<&Rule> for wire::Rule {
     }
 }
 
+#[doc(hidden)]
 impl TryFrom<wire::Rule> for Rule {
     type Error = Malformed;
 

@@ -64,7 +64,7 @@ impl Hierarchy {
         let bytes = from_proc.unwrap_or(given.as_os_str().as_bytes());
         let given = Path::new(OsStr::from_bytes(bytes));
         if bytes.len() > MAX_NAME {
-            return Err(crate::ParseError::TooLong { what: "the cgroup's path", limit: MAX_NAME }.into());
+            return Err(crate::ParseError::too_long("the cgroup's path", MAX_NAME).into());
         }
         if !given.has_root() || bytes.contains(&0) || bytes.contains(&b'\n') {
             return Err(refuse(&"give a path from `/`, or pid:N, unit:NAME or container:ID"));

@@ -40,7 +40,7 @@ impl Transaction<'_> {
         match self.testimony() {
             Some(_) if id.is_none() => damage.extend(damage.is_empty().then_some(Damage::Deleted)),
             Some(Testimony { store, .. }) if Some(store) != id => damage.push(Damage::Foreign),
-            Some(Testimony { applied, .. }) if applied > stored => damage.push(Damage::Behind { stored, applied }),
+            Some(Testimony { applied, .. }) if applied > stored => damage.push(Damage::behind(stored, applied)),
             // The witness vouches that whatever follows the last record was never acknowledged.
             Some(_) => {}
             None => {

@@ -62,7 +62,7 @@ impl Manager {
     /// Keeps the named accelerators from being claimed until [`lift_quarantine`](Self::lift_quarantine). Claims stay.
     pub fn quarantine(&self, name: &accelerator::Name, reason: &str) -> Result<Vec<Condition>> {
         if reason.len() > MAX_REASON {
-            return Err(crate::ParseError::TooLong { what: "the reason", limit: MAX_REASON }.into());
+            return Err(crate::ParseError::too_long("the reason", MAX_REASON).into());
         }
         let inventory = discover(&self.config)?;
         let devices = hardware(&inventory, &inventory.resolve(name).lift()?.accelerators);

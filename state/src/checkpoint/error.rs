@@ -80,6 +80,7 @@ pub enum Damage {
     Missing(&'static str),
     /// Part of a file fails its checksum or makes no sense.
     #[error("the {file} is unreadable at byte {offset}")]
+    #[non_exhaustive]
     Unreadable {
         /// `snapshot` or `journal`.
         file: &'static str,
@@ -91,6 +92,7 @@ pub enum Damage {
     Entry(CgroupPath),
     /// The snapshot has fewer or more parts than it says.
     #[error("the snapshot has {found} of its {expected} parts")]
+    #[non_exhaustive]
     Incomplete {
         /// How many are readable.
         found: u64,
@@ -99,6 +101,7 @@ pub enum Damage {
     },
     /// Records are missing or out of order.
     #[error("record {found} follows record {after}")]
+    #[non_exhaustive]
     Gap {
         /// The last record before the gap.
         after: u64,
@@ -116,6 +119,7 @@ pub enum Damage {
     Foreign,
     /// The pins have seen changes that the store lacks.
     #[error("the store ends at record {stored}, but record {applied} is in force: it was cut or rolled back")]
+    #[non_exhaustive]
     Behind {
         /// The store's last record.
         stored: u64,
@@ -128,3 +132,14 @@ pub enum Damage {
 }
 
 crate::text::serialize_as_text!(Damage);
+
+#[doc(hidden)]
+impl Damage {
+    pub fn unreadable(file: &'static str, offset: u64) -> Self {
+        Self::Unreadable { file, offset }
+    }
+
+    pub fn behind(stored: u64, applied: u64) -> Self {
+        Self::Behind { stored, applied }
+    }
+}

@@ -112,9 +112,8 @@ fn device_behind(links: &File, link: &CStr) -> io::Result<Option<Node>> {
 /// What the file behind a link was opened for, which the link's own mode tells. `None` for `O_PATH`.
 fn access_held(thread: u32, links: &File, link: &CStr) -> io::Result<Option<Access>> {
     let mode = Mode::from_raw_mode(sys::statat(links, link, AtFlags::SYMLINK_NOFOLLOW)?.st_mode);
-    let mut access = Access::empty();
-    access.set(Access::READ, mode.contains(Mode::RUSR));
-    access.set(Access::WRITE, mode.contains(Mode::WUSR));
+    let bits = [(Mode::RUSR, Access::READ), (Mode::WUSR, Access::WRITE)];
+    let access: Access = bits.into_iter().filter_map(|(flag, bit)| mode.contains(flag).then_some(bit)).collect();
     if !access.is_empty() {
         return Ok(Some(access));
     }

@@ -143,10 +143,10 @@ fn denial(message: v1::Denial) -> Option<Denial> {
 fn reason(message: v1::Reason) -> Option<Reason> {
     let rule = || message.rule.clone()?.try_into().ok();
     Some(match message.layer() {
-        Layer::Default => Reason::Default { verdict: Verdict::try_from(message.verdict()).ok()? },
-        Layer::Base => Reason::Base { position: message.position.try_into().ok()?, rule: rule()? },
+        Layer::Default => Reason::by_default(Verdict::try_from(message.verdict()).ok()?),
+        Layer::Base => Reason::by_base(message.position.try_into().ok()?, rule()?),
         Layer::Fence => Reason::Fence,
-        Layer::Edit => Reason::Edit { owner: message.owner.parse().ok()?, rule: rule()? },
+        Layer::Edit => Reason::by_edit(message.owner.parse().ok()?, rule()?),
         Layer::Unspecified => return None,
     })
 }

@@ -154,9 +154,9 @@ fn filter(filter: &Filter) -> v1::Filter {
 fn reason(reason: &Reason) -> v1::Reason {
     let (layer, rule, position, owner) = match reason {
         Reason::Default { .. } => (Layer::Default, None, 0, String::new()),
-        Reason::Base { position, rule } => (Layer::Base, Some(rule.into()), *position as u64, String::new()),
+        Reason::Base { position, rule, .. } => (Layer::Base, Some(rule.into()), *position as u64, String::new()),
         Reason::Fence => (Layer::Fence, None, 0, String::new()),
-        Reason::Edit { owner, rule } => (Layer::Edit, Some(rule.into()), 0, owner.to_string()),
+        Reason::Edit { owner, rule, .. } => (Layer::Edit, Some(rule.into()), 0, owner.to_string()),
         _ => Default::default(),
     };
     let verdict = v1::Verdict::from(reason.verdict()).into();
