@@ -1,10 +1,15 @@
 //! Waiting for another process without assuming how fast it is.
 
+use std::env;
+use std::sync::LazyLock;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-/// Only there to end a test that would hang. An emulated guest is slow.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Only there to end a test that would hang: a minute, or `$CGDEV_TEST_PATIENCE` seconds, as in an emulated guest.
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    let seconds = env::var("CGDEV_TEST_PATIENCE").map(|text| text.parse().expect("CGDEV_TEST_PATIENCE is in seconds"));
+    Duration::from_secs(seconds.unwrap_or(60))
+});
 
 /// Waits until the condition holds, and fails with `what` if it never does.
 #[track_caller]
@@ -15,7 +20,7 @@ pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
 pub(crate) fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
     let (start, mut pause) = (Instant::now(), Duration::from_micros(500));
     while !condition() {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > *PATIENCE {
             return false;
         }
         sleep(pause);

@@ -1,4 +1,4 @@
-//! Builds the programs that the guest runs, and lists the tests among them.
+//! Builds the programs and the test binaries that the guest runs.
 
 use std::path::{Path, PathBuf};
 
@@ -8,21 +8,44 @@ use xshell::{Shell, cmd};
 
 use crate::workspace;
 
-/// The programs that the tests call.
+/// The programs that every job may call.
 const BINARIES: [&str; 2] = ["cgdev", "probe"];
 
-/// Builds the programs, and the tests that need the guest. Gives the binary of the tests.
-pub fn build(sh: &Shell) -> Result<PathBuf> {
-    // With the selection of `cargo xtask test`, dependencies get the same features and are not compiled again.
-    let selection = ["--workspace", "--features", "cgdev-tests/vm", "--bins", "--test", "vm"];
-    let cargo = workspace::cargo();
-    let messages = cmd!(sh, "{cargo} build {selection...} --message-format=json-render-diagnostics").read()?;
-    messages
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .filter(|message| message["target"]["kind"][0] == "test")
-        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .context("cargo built no test binary")
+/// An executable that cargo built.
+pub struct Artifact {
+    /// The name of its target.
+    pub name: String,
+    /// What kind of target that is: `bin`, `example`, `lib` or `test`.
+    pub kind: String,
+    /// Whether it runs the target's tests.
+    pub is_test: bool,
+    /// The folder of its package.
+    pub package: PathBuf,
+    /// The file.
+    pub path: PathBuf,
+}
+
+impl Artifact {
+    fn from_message(message: &Value) -> Option<Self> {
+        Some(Self {
+            name: message["target"]["name"].as_str()?.into(),
+            kind: message["target"]["kind"][0].as_str()?.into(),
+            is_test: message["profile"]["test"].as_bool()?,
+            package: Path::new(message["manifest_path"].as_str()?).parent()?.into(),
+            path: message["executable"].as_str()?.into(),
+        })
+    }
+}
+
+/// Builds `cgdev`, the harness's programs and the tests that need the guest. Gives the binary of the tests.
+pub fn build(sh: &Shell) -> Result<Artifact> {
+    let built = artifacts(sh, &["build", "--features", "cgdev-tests/vm", "--bin", "cgdev", "--test", "vm"])?;
+    built.into_iter().find(|artifact| artifact.kind == "test").context("cargo built no test binary")
+}
+
+/// Builds all that `cargo xtask test` does.
+pub fn build_host_tests(sh: &Shell) -> Result<Vec<Artifact>> {
+    artifacts(sh, &["test", "--no-run"])
 }
 
 /// Those of the programs that have been built.
@@ -31,24 +54,9 @@ pub fn binaries() -> Vec<PathBuf> {
     BINARIES.into_iter().map(|name| folder.join(name)).filter(|path| path.is_file()).collect()
 }
 
-/// The names of the tests that some filters select.
-pub struct Selection {
-    /// The tests that are not ignored.
-    pub before_reboot: Vec<String>,
-    /// The ignored tests with `after_reboot` in their names.
-    pub after_reboot: Vec<String>,
-}
-
-impl Selection {
-    /// Asks the test binary, which runs no test to answer.
-    pub fn list(sh: &Shell, binary: &Path, filters: &[String]) -> Result<Self> {
-        let list = |options: &[&str]| -> Result<Vec<String>> {
-            let listing = cmd!(sh, "{binary} --list --format=terse {options...} -- {filters...}").read()?;
-            Ok(listing.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from).collect())
-        };
-        let (mut all, mut ignored) = (list(&[])?, list(&["--ignored"])?);
-        all.retain(|name| !ignored.contains(name));
-        ignored.retain(|name| name.contains("after_reboot"));
-        Ok(Self { before_reboot: all, after_reboot: ignored })
-    }
+fn artifacts(sh: &Shell, args: &[&str]) -> Result<Vec<Artifact>> {
+    // With the selection of `cargo xtask test`, dependencies get the same features and are not compiled again.
+    let cargo = workspace::cargo();
+    let messages = cmd!(sh, "{cargo} {args...} --workspace --message-format=json-render-diagnostics").read()?;
+    Ok(messages.lines().filter_map(|line| Artifact::from_message(&serde_json::from_str(line).ok()?)).collect())
 }

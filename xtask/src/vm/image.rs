@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::Shell;
 
-use crate::system;
+use crate::{system, workspace};
 
 const BUILD_SCRIPT: &str = "build-image.sh";
 const RECIPE: [(&str, &str); 3] = [
@@ -46,7 +46,7 @@ impl Image {
         let mut hasher = DefaultHasher::new();
         RECIPE.hash(&mut hasher);
         let name = format!("{}-{:016x}", kernel.metapackage(), hasher.finish());
-        let cache = sh.create_dir(cache_home()?.join("cgdev/vm"))?;
+        let cache = sh.create_dir(workspace::cache_dir()?.join("vm"))?;
         let folder = cache.join(&name);
 
         // A run that comes while another is building waits for that image.
@@ -84,12 +84,4 @@ fn build(sh: &Shell, folder: &Path, kernel: Kernel) -> Result<()> {
         .arg(kernel.metapackage())
         .run()
         .context("cannot build the guest's image")
-}
-
-fn cache_home() -> Result<PathBuf> {
-    std::env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute())
-        .or_else(|| Some(std::env::home_dir()?.join(".cache")))
-        .context("no folder for the image cache: set XDG_CACHE_HOME")
 }

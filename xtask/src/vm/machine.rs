@@ -2,30 +2,42 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use xshell::{Shell, cmd};
 
 use super::image::Image;
-use super::qemu::{Accelerator, Qemu, path_of};
+use super::qemu::{Accelerator, POLL_INTERVAL, Qemu, path_of};
 
 const KERNEL_PARAMETERS: &[&str] = &[
     "root=/dev/nvme0n1 rootfstype=ext4 rootwait rw",
-    "systemd.unified_cgroup_hierarchy=1 systemd.unit=multi-user.target",
     // Under emulation, on a busy host, the check of the timer interrupt can fail and panic the kernel.
     "no_timer_check",
     // These only save time.
     "quiet cryptomgr.notests audit=0 i8042.noaux i8042.nokbd",
+    // So do these: the emulator translates a program again at each new address, and is slow at retpolines.
+    "norandmaps spectre_v2=off retbleed=off",
 ];
+
+const SYSTEMD: &str = "systemd.unified_cgroup_hierarchy=1 systemd.unit=multi-user.target";
+const BARE: &str = concat!(
+    r#"init=/bin/sh -- -c "export PATH=/usr/local/bin:/usr/sbin:/usr/bin; "#,
+    "mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev; mount -t tmpfs run /run; ",
+    r#"mount -t cgroup2 cgroup2 /sys/fs/cgroup; mount -t bpf bpf /sys/fs/bpf; /usr/local/sbin/run-job; sleep 60""#,
+);
 
 /// How much of the console to show when the guest itself fails.
 const CONSOLE_LINES: usize = 40;
 
-/// A machine whose disk lasts from boot to boot, until it is dropped.
+/// A machine whose disks last from boot to boot, until it is dropped.
 pub struct Machine {
     image: Image,
     disk: File,
+    /// The disks after the root and the payload, each with its serial number.
+    data_disks: Vec<(&'static str, File)>,
+    init: &'static str,
     accelerator: Accelerator,
     timeout: Duration,
 }
@@ -36,61 +48,94 @@ impl Machine {
         let disk = tempfile::tempfile()?;
         let (pristine, copy) = (image.disk(), path_of(&disk));
         cmd!(sh, "cp --reflink=auto {pristine} {copy}").quiet().run()?;
-        Ok(Self { accelerator: Accelerator::detect(&image.kernel()), image, disk, timeout })
+        let accelerator = Accelerator::detect(&image.kernel());
+        Ok(Self { accelerator, image, disk, data_disks: Vec::new(), init: SYSTEMD, timeout })
+    }
+
+    /// Has jobs run as the first process, which boots several times as fast. The guest then cannot shut down.
+    pub fn without_systemd(self) -> Self {
+        Self { init: BARE, ..self }
+    }
+
+    /// Adds a disk as slow to write as a spinning one. The guest knows it by its `/sys/block/*/serial`.
+    pub fn add_disk(&mut self, serial: &'static str, disk: File) {
+        self.data_disks.push((serial, disk));
     }
 
     /// Boots, and copies the output of the payload's job to standard output. Fails unless the job succeeds.
-    pub fn boot(&self, payload: &File) -> Result<Finished> {
+    pub fn boot(&self, payload: File) -> Result<Guest> {
         eprintln!("booting the guest (accelerator: {:?})", self.accelerator);
-        let (console, output, status) = (tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?);
+        let mut guest = self.start(payload)?;
+        loop {
+            let status = guest.poll(&mut io::stdout())?;
+            io::stdout().flush()?;
+            match status {
+                Some(0) => return Ok(guest),
+                Some(code) => bail!("the guest's job failed with status {code}"),
+                None => thread::sleep(POLL_INTERVAL),
+            }
+        }
+    }
 
-        let mut command = Qemu::command(self.accelerator, &self.image.kernel(), &KERNEL_PARAMETERS.join(" "), &console);
+    /// Switches the machine on.
+    pub fn start(&self, payload: File) -> Result<Guest> {
+        let (console, output, status) = (tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?);
+        let parameters = [KERNEL_PARAMETERS, &[self.init]].concat().join(" ");
+        let mut command = Qemu::command(self.accelerator, &self.image.kernel(), &parameters, &console);
         for port in [&output, &status] {
             command.args(["-serial", &format!("file:{}", path_of(port))]);
         }
-        // Newer kernels name the disks of one bus in no fixed order, so each has a bus of its own.
-        for (id, disk, device) in [("root", &self.disk, "nvme,serial=cgdev"), ("payload", payload, "virtio-blk-pci")] {
-            command.args(["-drive", &format!("id={id},if=none,format=raw,cache=unsafe,file={}", path_of(disk))]);
-            command.args(["-device", &format!("{device},drive={id}")]);
+        // Newer kernels name NVMe disks in no fixed order, so the root is the only one.
+        let fixed = [("root", &self.disk, "nvme", ""), ("payload", &payload, "virtio-blk-pci", "")];
+        let data = self.data_disks.iter().map(|(id, disk)| (*id, disk, "virtio-blk-pci", ",throttling.iops-write=100"));
+        for (id, disk, device, limit) in fixed.into_iter().chain(data) {
+            command.args(["-drive", &format!("id={id},if=none,format=raw,cache=unsafe,file={}{limit}", path_of(disk))]);
+            command.args(["-device", &format!("{device},drive={id},serial={id}")]);
         }
-
-        let mut qemu = Qemu::spawn(&mut command, self.timeout)?;
-        let code = follow(&mut qemu, &output, &status).inspect_err(|_| show_end_of(&console))?;
-        ensure!(code == 0, "the guest's job failed with status {code}");
-        Ok(Finished { qemu, console })
+        Ok(Guest { qemu: Qemu::spawn(&mut command, self.timeout)?, console, output, status, _payload: payload })
     }
 }
 
-/// A guest whose job has succeeded. Dropping it cuts the power.
-pub struct Finished {
+/// A guest that is switched on. Dropping it cuts the power.
+pub struct Guest {
     qemu: Qemu,
     console: File,
+    output: File,
+    status: File,
+    // QEMU opens it through this process.
+    _payload: File,
 }
 
-impl Finished {
-    /// Lets the guest stop its services and unmount its disk.
+impl Guest {
+    /// Copies what the job has printed since the last call, and gives its exit status once it has one.
+    pub fn poll(&mut self, sink: &mut impl Write) -> Result<Option<u8>> {
+        self.read_ports(sink).inspect_err(|_| show_end_of(&self.console))
+    }
+
+    /// Kills QEMU, and then copies the rest of what the job had printed.
+    pub fn cut_power(mut self, sink: &mut impl Write) -> Result<()> {
+        drop(self.qemu);
+        Ok(io::copy(&mut self.output, sink).map(drop)?)
+    }
+
+    /// Lets a guest whose job has ended stop its services and unmount its disk.
     pub fn shut_down(mut self) -> Result<()> {
         let status = self.qemu.wait().inspect_err(|_| show_end_of(&self.console))?;
         ensure!(status.success(), "QEMU failed while the guest shut down ({status})");
         Ok(())
     }
-}
 
-/// Streams the job's output until the guest reports its exit status.
-fn follow(qemu: &mut Qemu, mut output: &File, status: &File) -> Result<u8> {
-    loop {
+    fn read_ports(&mut self, sink: &mut impl Write) -> Result<Option<u8>> {
         // In this order, nothing that was written before the status or before QEMU's end is missed.
-        let ended = qemu.poll()?;
-        let report = fs::read_to_string(path_of(status))?;
-        io::copy(&mut output, &mut io::stdout())?;
-        io::stdout().flush()?;
+        let ended = self.qemu.poll()?;
+        let report = fs::read_to_string(path_of(&self.status))?;
+        io::copy(&mut self.output, sink)?;
 
         if report.ends_with('\n') {
-            return report.trim().parse().with_context(|| format!("the guest reported {report:?}, not a status"));
+            let status = report.trim().parse().map(Some);
+            return status.with_context(|| format!("the guest reported {report:?}, not a status"));
         }
-        if let Some(status) = ended {
-            bail!("the guest stopped before its job finished (QEMU: {status})");
-        }
+        ended.map_or(Ok(None), |status| bail!("the guest stopped before its job finished (QEMU: {status})"))
     }
 }
 

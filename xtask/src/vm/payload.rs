@@ -32,8 +32,25 @@ impl<'a> Payload<'a> {
 
     /// Adds a program to [`BIN_DIR`], without the debug information that is most of its size.
     pub fn add_binary(&self, binary: &Path, name: &OsStr) -> Result<()> {
-        let staged = self.staged(BIN_DIR).join(name);
+        let staged = self.place_for(&Path::new(BIN_DIR).join(name))?;
         Ok(cmd!(self.sh, "strip --strip-debug -o {staged} {binary}").quiet().run()?)
+    }
+
+    /// Adds a program of this machine to [`BIN_DIR`], with the libraries that the guest may lack.
+    pub fn add_program(&self, program: &Path, name: &str) -> Result<()> {
+        self.sh.copy_file(program, self.staged(BIN_DIR).join(name))?;
+        let listing = cmd!(self.sh, "ldd {program}").ignore_status().ignore_stderr().read()?;
+        for (name, found) in listing.lines().filter_map(|line| line.trim().rsplit_once(" (")?.0.split_once(" => ")) {
+            // The loader looks here last, so the guest's own libraries win.
+            self.sh.copy_file(found, self.place_for(&Path::new("/usr/lib").join(name))?)?;
+        }
+        Ok(())
+    }
+
+    /// Adds a file or a folder at any absolute path.
+    pub fn add_at(&self, path: &Path, guest_path: &Path) -> Result<()> {
+        let staged = self.place_for(guest_path)?;
+        Ok(cmd!(self.sh, "cp --archive --no-target-directory {path} {staged}").quiet().run()?)
     }
 
     /// Adds a file or a folder to [`WORK_DIR`].
@@ -47,12 +64,21 @@ impl<'a> Payload<'a> {
         self.sh.write_file(self.staged(WORK_DIR).join("job"), job)?;
         let archive = tempfile::tempfile()?;
         let (file, root) = (path_of(&archive), self.root.path());
+        let folders = self.sh.read_dir(root)?.into_iter().filter_map(|path| path.file_name().map(OsStr::to_owned));
         // Tests also run programs as other users, whatever the umask is here.
-        cmd!(self.sh, "tar --create --mode=go=u-w --file {file} --directory {root} opt usr").quiet().run()?;
+        cmd!(self.sh, "tar --create --mode=go=u-w --file {file} --directory {root} {folders...}").quiet().run()?;
         Ok(archive)
     }
 
-    fn staged(&self, guest_path: &str) -> PathBuf {
-        self.root.path().join(guest_path.trim_start_matches('/'))
+    /// Makes the folders above a path of the guest, and gives where it is staged.
+    fn place_for(&self, guest_path: &Path) -> Result<PathBuf> {
+        let staged = self.staged(guest_path);
+        self.sh.create_dir(staged.with_file_name(""))?;
+        Ok(staged)
+    }
+
+    fn staged(&self, guest_path: impl AsRef<Path>) -> PathBuf {
+        let guest_path = guest_path.as_ref();
+        self.root.path().join(guest_path.strip_prefix("/").unwrap_or(guest_path))
     }
 }

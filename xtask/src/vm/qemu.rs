@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// How often to look at a guest.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const KVM_TRIAL: Duration = Duration::from_secs(10);
 
 /// A path by which a child process can open one of this process's files.
@@ -83,10 +84,9 @@ impl Qemu {
         Ok(Self { child: command.spawn().context("cannot start QEMU")?, started: Instant::now(), timeout })
     }
 
-    /// Waits a moment, and returns QEMU's status if it has ended.
+    /// QEMU's status, if it has ended.
     pub fn poll(&mut self) -> Result<Option<ExitStatus>> {
         ensure!(self.started.elapsed() < self.timeout, "the guest did not finish within {:?}", self.timeout);
-        thread::sleep(POLL_INTERVAL);
         self.child.try_wait().context("cannot wait for QEMU")
     }
 
@@ -96,6 +96,7 @@ impl Qemu {
             if let Some(status) = self.poll()? {
                 return Ok(status);
             }
+            thread::sleep(POLL_INTERVAL);
         }
     }
 }

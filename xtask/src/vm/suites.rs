@@ -1,0 +1,164 @@
+//! Chooses tests, puts what they need in the payload, and writes the jobs that run them.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use super::cargo::{self, Artifact};
+use super::payload::{BIN_DIR, Payload, WORK_DIR};
+use crate::{system, workspace};
+
+/// How the names start of the host's tests that a plain run includes. They lean most on the kernel's version.
+const KERNEL_DEPENDENT: &[&str] = &[
+    // The verifier, ring buffers and tail calls.
+    "cgdev_ebpf::report::tests::kernel::a_denial_is_refused",
+    "cgdev_ebpf::report::tests::kernel::an_audited_request",
+    "core::random::the_search_for_a_m",
+    "core::policy::a_request_passes",
+    "core::policy::equal_tables",
+    // Attach modes, dead links, file handles and namespaces.
+    "core::ancestors::",
+    "core::recovery::a_lost_pin",
+    "core::recovery::a_removed_cgroup",
+    "core::recovery::a_cgroup_",
+    "core::host::in_a_user_namespace",
+    "core::host::doctor_",
+    "core::run::a_child_that_outlives",
+    // Reading bytecode back, and /proc.
+    "runtimes::foreign::show_lists",
+    "runtimes::foreign::an_unreadable_filter",
+    "runtimes::nodes::a_node_goes_with_its_rule",
+    "runtimes::revoke::kill_ends_the_holders",
+];
+
+/// The unit tests that ask the kernel.
+const UNIT_TESTS: [&str; 2] = ["cgdev_ebpf::report::", "cgdev::runtime::"];
+
+/// The end-to-end tests that only read the repository.
+const NO_KERNEL: [&str; 1] = ["manual::text::"];
+
+/// The programs that no test runs.
+const UNUSED_PROGRAMS: [&str; 3] = ["bench", "gpu-test", "xtask"];
+
+/// Each open of a node with no driver would start `modprobe` twice, which under emulation is most of a test's time.
+const PRELUDE: &str = "modprobe --all loop overlay && echo >/proc/sys/kernel/modprobe || exit";
+
+/// Which tests to run. A test's name starts with its suite's, as in `core::policy::`.
+pub struct Choice<'a> {
+    /// Whether to choose among all tests that ask the kernel.
+    pub all: bool,
+    /// Parts of the names to run. With none, every name matches.
+    pub filters: &'a [String],
+    /// Parts of the names to leave out.
+    pub skip: &'a [String],
+}
+
+impl Choice<'_> {
+    fn includes(&self, suite: &Artifact, test: &str) -> bool {
+        let name = format!("{}::{test}", suite.name);
+        let listed = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        let matches = |parts: &[String]| parts.iter().any(|part| name.contains(part));
+        (if suite.kind == "test" { !listed(&NO_KERNEL) } else { listed(&UNIT_TESTS) })
+            && (self.all || suite.name == "vm" || listed(KERNEL_DEPENDENT))
+            && (self.filters.is_empty() || matches(self.filters))
+            && !matches(self.skip)
+    }
+
+    /// The chosen tests of a suite: those to run now, and the ignored ones with `after_reboot` in their names.
+    fn of(&self, sh: &Shell, suite: &Artifact) -> Result<(Vec<String>, Vec<String>)> {
+        let list = |options: &[&str]| -> Result<Vec<String>> {
+            let binary = &suite.path;
+            let listing = cmd!(sh, "{binary} --list --format=terse {options...}").read()?;
+            let names = listing.lines().filter_map(|line| line.strip_suffix(": test"));
+            Ok(names.filter(|test| self.includes(suite, test)).map(String::from).collect())
+        };
+        let (mut now, mut later) = (list(&[])?, list(&["--ignored"])?);
+        now.retain(|name| !later.contains(name));
+        later.retain(|name| name.contains("after_reboot"));
+        Ok((now, later))
+    }
+}
+
+/// Builds the chosen tests into the payload. Gives the command that runs them, and one for a second boot if needed.
+pub fn prepare(sh: &Shell, payload: &Payload, choice: &Choice) -> Result<(String, Option<String>)> {
+    let mut suites = Vec::new();
+    if choice.all || choice.filters.is_empty() {
+        let (tests, programs) = cargo::build_host_tests(sh)?.into_iter().partition(|built| built.is_test);
+        suites = tests;
+        suites.retain(|suite: &Artifact| suite.kind == "lib" || suite.package.ends_with("tests"));
+        suites.sort_by(|a, b| a.name.cmp(&b.name));
+        if choice.all {
+            add_surroundings(sh, payload, &programs)?;
+        }
+    }
+    // This one goes last, since it changes the machine.
+    suites.push(cargo::build(sh)?);
+
+    let (mut now, mut later) = (String::new(), String::new());
+    for suite in &suites {
+        let (tests, after_reboot) = choice.of(sh, suite)?;
+        if !tests.is_empty() || !after_reboot.is_empty() {
+            payload.add_binary(&suite.path, format!("suites/{}", suite.name).as_ref())?;
+        }
+        now += &invocation(suite, &tests);
+        later += &invocation(suite, &after_reboot);
+    }
+    ensure!(!now.is_empty() || !later.is_empty(), "no test matches {:?}", choice.filters);
+    let job = |runs: String| format!("{PRELUDE}\nuname -sr\nstatus=0\n{runs}exit $status");
+    Ok((job(now), (!later.is_empty()).then(|| job(later))))
+}
+
+fn invocation(suite: &Artifact, tests: &[String]) -> String {
+    if tests.is_empty() {
+        return String::new();
+    }
+    let (name, tests) = (&suite.name, tests.join(" "));
+    let (folder, threads) = if name == "vm" { (Path::new(WORK_DIR), 1) } else { (&*suite.package, 2) };
+    let folder = quoted(&folder.to_string_lossy());
+    // The variable lets a stable test binary time each test.
+    let options = format!("-Zunstable-options --report-time --test-threads {threads} --include-ignored --exact");
+    let run = format!("env --chdir {folder} RUSTC_BOOTSTRAP=1 {BIN_DIR}/suites/{name} {options} {tests}");
+    format!("printf '\\nsuite {name}'; mkdir -p {folder}; {run} || status=1\n")
+}
+
+/// Adds what the host's suites use. They know the sources by the paths that they were compiled with.
+fn add_surroundings(sh: &Shell, payload: &Payload, programs: &[Artifact]) -> Result<()> {
+    for program in programs.iter().filter(|program| !UNUSED_PROGRAMS.contains(&&*program.name)) {
+        let folder = if program.kind == "example" { "examples/" } else { "" };
+        payload.add_binary(&program.path, format!("{folder}{}", program.name).as_ref())?;
+    }
+    system::apt_install(sh, &["python3-venv", "strace"])?;
+    payload.add_program(Path::new("/usr/bin/strace"), "strace")?;
+
+    // The guest has no network, so it gets the environment that the test of the Python client would install.
+    let (venv, requirements) = (workspace::target_dir().join("tmp/guest-venv"), "examples/python/requirements.txt");
+    if sh.read_file(venv.join("requirements.txt")).ok() != Some(sh.read_file(requirements)?) {
+        cmd!(sh, "/usr/bin/python3 -m venv --clear {venv}").run()?;
+        cmd!(sh, "{venv}/bin/python -m pip install --quiet --requirement {requirements}").run()?;
+        sh.copy_file(requirements, &venv)?;
+    }
+    payload.add_at(&venv, &venv.with_file_name("venv"))?;
+
+    let root = workspace::root();
+    let sources = ["README.md", "docs", "examples", "packaging", "proto", "tests"].map(|name| root.join(name));
+    let samples = root.join("../shared/samples").canonicalize().ok();
+    sources.into_iter().chain(samples).try_for_each(|path| payload.add_at(&path, &path))
+}
+
+fn quoted(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quoted_path_reaches_the_program_unchanged() {
+        let path = r#"it's $HOME; "a b" `c` \"#;
+        let script = format!("printf %s {}", quoted(path));
+        let sh = Shell::new().unwrap();
+        assert_eq!(cmd!(sh, "bash -c {script}").read().unwrap(), path);
+    }
+}
