@@ -82,8 +82,14 @@ impl<'a> Container<'a> {
     /// Starts it in the background.
     #[track_caller]
     pub fn start(self) -> Self {
-        self.launch().args(["--detach", "--pid-file"]).arg(self.bundle().join("pid")).arg(&self.id).ok();
+        self.try_start().exited(0);
         self
+    }
+
+    /// Has the runtime try to start it in the background.
+    #[track_caller]
+    pub fn try_start(&self) -> Output {
+        self.launch().args(["--detach", "--pid-file"]).arg(self.bundle().join("pid")).arg(&self.id).output()
     }
 
     /// Runs a command as its first process, to its end.
@@ -136,8 +142,10 @@ impl Drop for Container<'_> {
 #[track_caller]
 pub fn probe_beside<'a>(sandbox: &'a Sandbox, pid: &str) -> Probe<'a> {
     let cgroup = fs::read_to_string(format!("/proc/{}/cgroup", pid.trim())).unwrap();
+    // Once a test has mounted a hierarchy of cgroup v1, that has a line too.
+    let path = cgroup.lines().find_map(|line| line.strip_prefix("0::")).unwrap();
     let probe = sandbox.probe(&sandbox.cgroup("probes"));
-    let procs = format!("/sys/fs/cgroup{}/cgroup.procs", cgroup.trim().trim_start_matches("0::"));
+    let procs = format!("/sys/fs/cgroup{path}/cgroup.procs");
     fs::write(procs, probe.pid().to_string()).unwrap();
     probe
 }

@@ -6,6 +6,7 @@ mod claim;
 mod container;
 mod daemon;
 mod hook;
+mod judge;
 mod recipes;
 
 use cgdev_tests::{Invocation, Sandbox};
