@@ -81,7 +81,11 @@ impl Program {
             None => match sys::translated(self.as_fd(), info.translated_len).map(|code| evaluate(&code)) {
                 Ok(Ok(table)) => Reading::Foreign(table),
                 Ok(Err(why)) => Reading::Unknown(why.to_string()),
-                Err(error) => Reading::Unknown(format!("the kernel does not show its instructions: {error}")),
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    Reading::Unknown(format!("the kernel does not show its instructions: {error}"))
+                }
+                // A reading is remembered, and this failure may pass.
+                Err(error) => return Err(KernelError::call("read a filter")(error)),
             },
         };
         Ok((info.name, reading))

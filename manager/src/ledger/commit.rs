@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cgdev_ebpf::Testimony;
-use cgdev_state::checkpoint::{Record, Store, StoreError};
+use cgdev_state::checkpoint::{Appended, Record, Store, StoreError};
 use cgdev_state::{Entry, Host, Key, Table};
 
 use super::Transaction;
@@ -70,11 +70,21 @@ impl Transaction<'_> {
                     self.distrust(format!("{}, and the filters already changed could not be put back", failure.error))
                 );
             }
-            self.guarded(|store| store.take_back(appended))?;
+            self.take_back(appended)?;
             return Err(failure.error);
         }
         self.conclude();
         Ok(())
+    }
+
+    /// Undoes a record. The witness is in doubt meanwhile, since a cut that is not yet durable already agrees with it.
+    fn take_back(&mut self, appended: Appended) -> Result<()> {
+        self.note_doubt();
+        let undone = self.guarded(|store| store.take_back(appended));
+        undone.and_then(|()| if self.is_uncertain() { self.testify() } else { Ok(()) }).map_err(|error| match error {
+            Error::Uncertain(_) => error,
+            _ => Error::Uncertain(format!("the change failed, and so did undoing it: {error}")),
+        })
     }
 
     pub(super) fn record(&self, updates: &[Update], host: Option<Host>) -> Record {
@@ -162,11 +172,15 @@ impl Transaction<'_> {
 
     /// Stops all changes, by any process, until recovery.
     fn distrust(&mut self, why: String) -> Error {
+        self.note_doubt();
+        Error::Uncertain(why)
+    }
+
+    fn note_doubt(&mut self) {
         if let Some(witness) = &mut self.witness {
             let marked = witness.record(Testimony { uncertain: true, ..witness.testimony() });
             marked.unwrap_or_else(|error| tracing::warn!("{error}"));
         }
-        Error::Uncertain(why)
     }
 
     /// Writes to the store. A failed sync is never tried again, because the second would report a false success.

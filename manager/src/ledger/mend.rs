@@ -100,26 +100,35 @@ impl Transaction<'_> {
         let mut updates = Vec::new();
         for (id, key) in keys.iter().filter_map(|key| Some((self.live_id(key)?, key))) {
             updates.push(match self.get(key)? {
-                // Left in, it would have the others applied one by one below, and not take before they give.
-                Some(entry) if matches!(self.cgroup_of(key, &entry.path), Ok(None)) => continue,
                 Some(entry) => Update::write(id, entry)?,
                 None => Update { id: Some(id), path: CgroupPath::new(format!("id {id}")), after: None, stored: true },
             });
         }
-        let enforce = |updates: &[Update]| Steps::prepare(self, updates)?.take(self).map_err(|failure| failure.error);
-        if enforce(&updates).is_err() {
-            // One cgroup that has just gone, or refuses a filter, must not stop the others, nor every later change.
-            for update in updates.chunks(1) {
-                match enforce(update) {
-                    Ok(()) | Err(Error::NoCgroup(_)) => {}
-                    Err(error @ Error::AttachRefused { .. }) => {
-                        tracing::warn!("an interrupted change is not in force: {error}")
-                    }
-                    Err(error) => return Err(error),
-                }
+        loop {
+            let enforced = Steps::prepare(self, &updates).and_then(|steps| steps.take(self).map_err(|it| it.error));
+            let Err(error @ (Error::NoCgroup(_) | Error::AttachRefused { .. })) = enforced else { return enforced };
+            // One cgroup that is gone, or refuses a filter, must not stop the others, nor every later change. The others
+            // are tried again together, since one by one they might give access before they take it.
+            let count = updates.len();
+            updates.retain(|update| self.can_take(update));
+            if updates.len() == count {
+                return Err(error);
             }
         }
-        Ok(())
+    }
+
+    fn can_take(&self, update: &Update) -> bool {
+        let is_gone = |id| matches!(self.ledger.hierarchy.find(id, &update.path), Ok(None));
+        if update.after.is_some() && update.id.is_some_and(is_gone) {
+            return false;
+        }
+        match Steps::rehearse(self, std::slice::from_ref(update)) {
+            Err(error @ Error::AttachRefused { .. }) => {
+                tracing::warn!("an interrupted change is not in force: {error}");
+                false
+            }
+            _ => true,
+        }
     }
 
     /// Writes the store anew after a failed sync, whose pages the kernel may have marked clean and never written.
@@ -138,8 +147,14 @@ impl Transaction<'_> {
             return Ok(None);
         }
         let (record, applied) = (self.record(mended, None), self.testimony().map_or(0, |testimony| testimony.applied));
-        let kept = self.guarded(|store| store.rebuild(record, applied))?;
-        self.establish()?;
-        self.testify().map(|()| kept)
+        let rebuilt = self.guarded(|store| store.rebuild(record, applied));
+        rebuilt.and_then(|kept| self.establish().and_then(|()| self.testify()).map(|()| kept)).map_err(|error| {
+            match error {
+                Error::Uncertain(_) => error,
+                _ => Error::Incomplete(format!(
+                    "the repair is unfinished, and no filter has changed; run it again: {error}"
+                )),
+            }
+        })
     }
 }

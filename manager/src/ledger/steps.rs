@@ -141,8 +141,8 @@ impl<'a> Steps<'a> {
             if let Err(error) = step.enforce(transaction, &step.to) {
                 let undo =
                     |step: &Step<'_>| matches!(step.enforce(transaction, &step.from), Ok(()) | Err(Error::NoCgroup(_)));
-                let failures = self.0[..=done].iter().rev().filter(|step| !undo(step)).count();
-                return Err(Failure { error, undone: failures == 0 });
+                // Going on past a swap that stays would give a device back to one cgroup while another still has it.
+                return Err(Failure { error, undone: self.0[..=done].iter().rev().all(undo) });
             }
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -32,7 +33,9 @@ impl Rig {
         // The namespace is this thread's alone, so the mounts go with it.
         if let Err(errno) = unshare(CloneFlags::CLONE_NEWNS) {
             assert!(env::var("CI").as_deref() != Ok("true"), "this test needs root: {errno}");
-            eprintln!("skipped: needs root to load programs and make cgroups ({errno})");
+            // `eprintln!` is captured, and shown only for a test that fails.
+            let test = std::thread::current();
+            let _ = writeln!(std::io::stderr(), "skipped {}: it needs root ({errno})", test.name().unwrap_or("a test"));
             return None;
         }
         mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>).unwrap();
