@@ -1,0 +1,66 @@
+//! The commands for accelerators, on the demo host that has some of every family.
+
+use std::fs;
+
+use cgdev_tests::{Attach, ForeignFilter, sandbox};
+
+use super::Shapes;
+
+const CONFIG: &str = "resources = ['licence=4', 'dongle=a,dongle=b']
+[nodes]
+'dongle=b' = ['/dev/unplugged']";
+
+const CDI: &str = "cdiVersion: 0.6.0
+kind: example.com/widget
+devices:
+  - {name: a, containerEdits: {env: [WIDGET=a], deviceNodes: [{path: /dev/widget, hostPath: /dev/nvidiactl}]}}";
+
+#[test]
+fn what_the_commands_for_accelerators_print_stays() {
+    let mut sandbox = sandbox!();
+    let sysroot = sandbox.use_sysroot();
+    let mut shapes = Shapes::new(&sandbox);
+    shapes.run(0, "demo-host", &[sysroot.to_str().unwrap(), "--layout", "mixed"]);
+    sandbox.write(sysroot.join("etc/cgdev/config.toml"), CONFIG);
+    sandbox.write(sysroot.join("etc/cdi/widget.yaml"), CDI);
+    sandbox.write(sysroot.join("etc/cdi/broken.yaml"), "{");
+    claims(&mut shapes);
+    conditions(&mut shapes);
+    firmware(&mut shapes);
+    shapes.run(0, "release", &["training"]);
+    shapes.run(2, "release", &["training"]);
+
+    let gpu = fs::read_dir(sysroot.join("proc/driver/nvidia/gpus")).unwrap().map(|it| it.unwrap().path()).min();
+    fs::write(gpu.unwrap().join("information"), "").unwrap();
+    shapes.run(4, "devices", &[]);
+    shapes.hold("json-accelerators");
+}
+
+fn claims(shapes: &mut Shapes<'_>) {
+    shapes.sandbox.cgroup("job");
+    shapes.run(0, "claim", &["{}/job", "nvidia.com/gpu=0", "licence:1", "--id", "training"]);
+    shapes.run(1, "claim", &["{}/job", "licence:4"]);
+    shapes.run(0, "claims", &[]);
+    shapes.run(0, "show", &["{}/job"]);
+    shapes.run(1, "check", &["{}/job", "nvidia.com/gpu=1"]);
+    shapes.run(0, "run", &["--dry-run", "--default", "deny", "--claim", "example.com/widget=a", "--", "true"]);
+    ForeignFilter::opaque().attach(&shapes.sandbox.cgroup("opaque"), Attach::Multi);
+    shapes.run(4, "claim", &["{}/opaque", "mig:1"]);
+}
+
+fn conditions(shapes: &mut Shapes<'_>) {
+    shapes.run(0, "stats", &[]);
+    shapes.run(0, "health", &[]);
+    shapes.run(0, "health", &["--quarantine", "nvidia.com/gpu=0"]);
+    shapes.run(1, "health", &["nvidia.com/gpu=0"]);
+    shapes.run(0, "devices", &[]);
+    shapes.run(0, "health", &["--lift", "nvidia.com/gpu=0"]);
+}
+
+fn firmware(shapes: &mut Shapes<'_>) {
+    let image = shapes.sandbox.write("image", "bitstream");
+    let args = ["intel.com/fpga=0", image.to_str().unwrap()];
+    shapes.run(0, "firmware", &args);
+    shapes.sandbox.write("sysroot/sys/class/firmware/fpga-bmc/error", "programming:flash-wearout\n");
+    shapes.run(4, "firmware", &args);
+}

@@ -1,0 +1,45 @@
+//! The commands that compare, read and mend the store.
+
+use std::fs;
+
+use cgdev_tests::{cgdev, eventually, sandbox};
+
+use super::Shapes;
+
+#[test]
+fn what_upkeep_prints_stays() {
+    let sandbox = sandbox!();
+    let mut shapes = Shapes::new(&sandbox);
+    shapes.run(0, "checkpoint dump", &[]);
+    let [job, gone] = ["job", "gone"].map(|name| sandbox.cgroup(name));
+    let later = sandbox.root().join("later");
+    cgdev!(sandbox, "set", &job, "--allow", "/dev/zero").ok();
+    cgdev!(sandbox, "set", &later, "--persist").ok();
+    cgdev!(sandbox, "deny", &gone, "c 60:1").ok();
+    shapes.run(0, "verify", &[]);
+    shapes.run(0, "checkpoint dump", &[]);
+
+    gone.remove();
+    later.create();
+    fs::remove_file(sandbox.pins_dir().join(format!("links/{}", job.id()))).unwrap();
+    eventually("the unpinned filter goes", || job.programs().is_empty());
+    shapes.run(1, "verify", &[]);
+    shapes.run(0, "list", &[]);
+    shapes.run(0, "recover", &[]);
+
+    let journal = sandbox.state_dir().join("journal");
+    let mut bytes = fs::read(&journal).unwrap();
+    fs::write(&journal, [&bytes[..], b"\xff\0cg"].concat()).unwrap();
+    shapes.run(0, "checkpoint dump", &[]);
+    shapes.run(0, "verify", &[]);
+
+    // This is within the first record, past the file's header.
+    bytes[64] ^= 1;
+    fs::write(&journal, bytes).unwrap();
+    shapes.run(4, "checkpoint dump", &[]);
+    shapes.run(3, "list", &[]);
+    shapes.run(1, "verify", &[]);
+    shapes.run(4, "recover", &[]);
+    shapes.run(0, "checkpoint repair", &[]);
+    shapes.hold("json-upkeep");
+}
