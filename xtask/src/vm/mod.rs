@@ -19,7 +19,7 @@ pub use self::machine::Machine;
 pub use self::payload::Payload;
 use self::payload::{BIN_DIR, WORK_DIR};
 pub use self::qemu::path_of;
-use self::suites::Choice;
+use self::suites::{Choice, quoted};
 pub use self::transcript::Transcript;
 use crate::{system, workspace};
 
@@ -60,8 +60,8 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", default_value_t = TIMEOUT, default_value_if("all", "true", "21600"))]
     pub timeout: u32,
 
-    /// More variables for the job, each a shell word like `NAME=VALUE`.
-    #[arg(skip)]
+    /// Set this variable in the guest
+    #[arg(long = "env", value_name = "NAME=VALUE")]
     pub variables: Vec<String>,
 
     /// Programs of this machine to put on the guest's `PATH`, each after its name there.
@@ -99,7 +99,7 @@ pub fn run(args: Args) -> Result<()> {
     for (name, path) in &args.programs {
         payload.add_program(path, name)?;
     }
-    let exports: String = args.variables.iter().map(|variable| format!("export {variable}\n")).collect();
+    let exports: String = args.variables.iter().map(|variable| format!("export {}\n", quoted(variable))).collect();
     let archive = payload.pack(&script(&(exports + &command)))?;
 
     let image = Image::cached(&sh, args.kernel)?;

@@ -36,7 +36,7 @@ const KERNEL_DEPENDENT: &[&str] = &[
 const UNIT_TESTS: [&str; 2] = ["cgdev_ebpf::report::", "cgdev::runtime::"];
 
 /// The end-to-end tests that only read the repository.
-const NO_KERNEL: [&str; 1] = ["manual::text::"];
+const NO_KERNEL: [&str; 3] = ["manual::text::", "promises::page::", "released::library::"];
 
 /// The programs that no test runs.
 const UNUSED_PROGRAMS: [&str; 3] = ["bench", "gpu-test", "xtask"];
@@ -146,7 +146,8 @@ fn add_surroundings(sh: &Shell, payload: &Payload, programs: &[Artifact]) -> Res
     sources.into_iter().chain(samples).try_for_each(|path| payload.add_at(&path, &path))
 }
 
-fn quoted(word: &str) -> String {
+/// A word that the shell passes on unchanged.
+pub fn quoted(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
