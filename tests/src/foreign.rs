@@ -1,8 +1,10 @@
-//! Another tool's device filter. It calls `bpf(2)` itself, so that it shares no mistake with the code under test.
+//! Another tool's device filter, and the kernel's own word on what is loaded and attached.
+//!
+//! It calls `bpf(2)` itself, so that it shares no mistake with the code under test.
 
 #![allow(unsafe_code)]
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
@@ -11,7 +13,10 @@ use crate::{Cgroup, Node};
 const PROG_LOAD: u32 = 5;
 const PROG_ATTACH: u32 = 8;
 const PROG_DETACH: u32 = 9;
+const PROG_GET_NEXT_ID: u32 = 11;
+const MAP_GET_NEXT_ID: u32 = 12;
 const PROG_QUERY: u32 = 16;
+const LINK_GET_NEXT_ID: u32 = 31;
 const PROG_TYPE_CGROUP_DEVICE: u32 = 15;
 const ATTACH_CGROUP_DEVICE: u32 = 6;
 
@@ -95,6 +100,47 @@ impl ForeignFilter {
     fn call(&self, command: u32, cgroup: &Cgroup, flags: u32) -> io::Result<i32> {
         let cgroup = File::open(cgroup.dir())?;
         bpf(command, &mut [pair(number(&cgroup), number(&self.0)), pair(ATTACH_CGROUP_DEVICE, flags)])
+    }
+}
+
+/// Something in the kernel that lives for as long as anything holds it, by its id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BpfObject {
+    /// A program.
+    Program(u32),
+    /// A map.
+    Map(u32),
+    /// A link.
+    Link(u32),
+}
+
+impl BpfObject {
+    /// Those that a process has descriptors of, other than arrays of programs.
+    ///
+    /// The kernel may keep such an array for good if anyone opens it by its id while it is being freed.
+    #[track_caller]
+    pub fn open_in(pid: i32) -> Vec<Self> {
+        let parse = |line: &str| {
+            let (key, id) = line.split_once(":\t")?;
+            let kinds = [("prog_id", Self::Program as fn(_) -> _), ("map_id", Self::Map), ("link_id", Self::Link)];
+            Some(kinds.iter().find(|kind| kind.0 == key)?.1(id.parse().ok()?))
+        };
+        let entries = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap();
+        let infos = entries.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
+        let infos: String = infos.filter(|info| !info.contains("map_type:\t3\n")).collect();
+        infos.lines().filter_map(parse).collect()
+    }
+
+    /// Whether the kernel still has it.
+    pub fn exists(self) -> bool {
+        let (command, id) = match self {
+            Self::Program(id) => (PROG_GET_NEXT_ID, id),
+            Self::Map(id) => (MAP_GET_NEXT_ID, id),
+            Self::Link(id) => (LINK_GET_NEXT_ID, id),
+        };
+        // Opening it would hold it.
+        let mut attr = [pair(id - 1, 0), 0];
+        bpf(command, &mut attr).is_ok() && attr[0] == pair(id - 1, id)
     }
 }
 

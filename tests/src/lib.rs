@@ -25,7 +25,7 @@ mod skip;
 mod wait;
 
 pub use cgroup::Cgroup;
-pub use foreign::{Attach, ForeignFilter};
+pub use foreign::{Attach, BpfObject, ForeignFilter};
 pub use invocation::{Background, Invocation, Output};
 pub use locate::{binary, example, has_program, sample};
 pub use namespace::{bind, in_private_mounts, mount_new, unmount};

@@ -4,13 +4,18 @@ use std::env;
 
 use anyhow::{Context, Result};
 use nix::unistd::geteuid;
-use xshell::cmd;
+use xshell::{Shell, cmd};
 
 use crate::{system, workspace};
 
 /// The programs that tests run, each with its Debian package.
-const PROGRAMS: [(&str, &str); 4] =
-    [("python3", "python3"), ("setpriv", "util-linux"), ("strace", "strace"), ("unshare", "util-linux")];
+const PROGRAMS: [(&str, &str); 5] = [
+    ("python3", "python3"),
+    ("prlimit", "util-linux"),
+    ("setpriv", "util-linux"),
+    ("strace", "strace"),
+    ("unshare", "util-linux"),
+];
 
 /// Which tests to run.
 #[derive(clap::Args)]
@@ -22,7 +27,7 @@ pub struct Args {
 
 /// Runs the unit tests, the end-to-end tests (the examples among them) and the doctests.
 pub fn run(Args { filters }: Args) -> Result<()> {
-    let (sh, cargo) = (workspace::shell()?, workspace::cargo());
+    let sh = workspace::shell()?;
     let mut missing: Vec<_> =
         PROGRAMS.iter().filter(|(name, _)| !system::has_program(name)).map(|needed| needed.1).collect();
     // The Python client is tested in a virtual environment, which Debian's Python cannot make by itself.
@@ -33,21 +38,30 @@ pub fn run(Args { filters }: Args) -> Result<()> {
         eprintln!("warning: {error}; the tests that need them will not run");
     }
 
-    // One selection for both steps, so that nothing is compiled twice. A test build leaves the examples runnable too.
-    let selection = ["--workspace"];
-    cmd!(sh, "{cargo} test {selection...} --no-run").run()?;
+    // A test build leaves the examples runnable too.
+    run_as_root(&sh, &[], &[], &filters)
+}
+
+/// Builds the `targets` of the whole workspace, so that nothing is compiled twice, and runs them with `variables` set.
+pub fn run_as_root(sh: &Shell, targets: &[&str], variables: &[(&str, String)], filters: &[String]) -> Result<()> {
+    let cargo = workspace::cargo();
+    cmd!(sh, "{cargo} test --workspace {targets...} --no-run").run()?;
 
     let mut runner = Vec::new();
     if !geteuid().is_root() {
         // Asking now keeps the prompt out of the tests' output.
         cmd!(sh, "sudo true").run().context("the tests attach real filters, which needs root")?;
-        runner = vec!["--config".to_owned(), format!("target.'cfg(all())'.runner = {}", sudo_runner())];
+        runner = vec!["--config".to_owned(), format!("target.'cfg(all())'.runner = {}", sudo_runner(variables))];
     }
-    Ok(cmd!(sh, "{cargo} test {runner...} {selection...} --no-fail-fast -- {filters...}").run()?)
+    let test = cmd!(sh, "{cargo} test {runner...} --workspace {targets...} --no-fail-fast -- {filters...}");
+    Ok(test.envs(variables.iter().cloned()).run()?)
 }
 
 /// Cargo's runner, as a TOML array. sudo clears the environment, so the variables that tests read are named again.
-fn sudo_runner() -> String {
-    let kept = ["CI", "RUST_BACKTRACE"].into_iter().filter_map(|name| Some(format!("{name}={}", env::var(name).ok()?)));
+fn sudo_runner(variables: &[(&str, String)]) -> String {
+    let is_read = |name: &str| matches!(name, "CI" | "RUST_BACKTRACE") || name.starts_with("CGDEV_TEST_");
+    let inherited = env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let given = variables.iter().map(|(name, value)| ((*name).to_owned(), value.clone()));
+    let kept = inherited.filter(|(name, _)| is_read(name)).chain(given).map(|(name, value)| format!("{name}={value}"));
     serde_json::Value::from_iter(["sudo", "env"].map(String::from).into_iter().chain(kept)).to_string()
 }

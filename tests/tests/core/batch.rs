@@ -10,54 +10,6 @@ fn device(text: &str) -> [Device; 1] {
     [text.parse().unwrap()]
 }
 
-/// Each cgroup both gains and loses, so no order of whole swaps is safe.
-fn two_cgroups_exchange_devices(calls: &[&'static str], effect: Effect) {
-    require!(has_program("strace"), "strace");
-    let sandbox = sandbox!();
-    let (manager, jobs) = (sandbox.manager(), ["left", "right"].map(|name| sandbox.cgroup(name)));
-    let probes = jobs.each_ref().map(|job| sandbox.probe(job));
-    let holders = || ["c 60:0", "c 60:1"].map(|device| probes.each_ref().map(|probe| probe.allows(device)));
-    let (old, new) = ([[true, false], [false, true]], [[false, true], [true, false]]);
-    let [left, right] = jobs.each_ref().map(ToString::to_string);
-    let exchange = [
-        ["allow", &right, "c 60:0"],
-        ["allow", &left, "c 60:1"],
-        ["deny", &left, "c 60:0"],
-        ["deny", &right, "c 60:1"],
-    ];
-
-    at_each_step(calls, effect, |fault| {
-        let owning = |minor| Policy::new(Verdict::Deny).allow(format!("c 60:{minor}").parse().unwrap());
-        manager.batch([Change::set(&jobs[0], owning(0)), Change::set(&jobs[1], owning(1))]).unwrap();
-        let (output, reached) = fault.inflict(&sandbox, sandbox.command(binary("batch")).args(exchange.as_flattened()));
-        let interrupted = holders();
-        assert!(!interrupted.contains(&[true, true]), "a device is open to both after {fault:?}: {output}");
-
-        assert!(manager.recover().unwrap().is_clean(), "{fault:?}");
-        match output.code() {
-            0 => assert_eq!([interrupted, holders()], [new; 2], "{fault:?}: {output}"),
-            2 | 3 => assert_eq!([interrupted, holders()], [old; 2], "{fault:?}: {output}"),
-            _ => assert!([old, new].contains(&holders()), "half made after {fault:?}: {output}"),
-        }
-        reached
-    });
-}
-
-#[test]
-fn a_moving_device_is_never_open_to_both_cgroups_wherever_the_batch_is_killed() {
-    two_cgroups_exchange_devices(&["pwrite64", "fdatasync", "bpf"], Effect::Kill);
-}
-
-#[test]
-fn a_batch_that_fails_at_any_step_is_undone_in_every_cgroup() {
-    two_cgroups_exchange_devices(&["pwrite64", "fdatasync", "bpf"], Effect::Fail("EIO"));
-}
-
-#[test]
-fn a_batch_that_cannot_be_undone_either_says_so_and_is_finished_by_recovery() {
-    two_cgroups_exchange_devices(&["bpf"], Effect::KeepFailing("ENOMEM"));
-}
-
 #[test]
 fn a_batch_is_one_append_and_one_sync() {
     require!(has_program("strace"), "strace");

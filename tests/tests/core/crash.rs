@@ -1,31 +1,17 @@
-//! A change is killed, or fails, at each of its steps, while a process in the cgroup keeps asking.
+//! What follows a change that was killed or failed. The suite `promises` tries every step of every kind of change.
 
 use std::fs;
-use std::sync::LazyLock;
 
 use cgdev::{Policy, Verdict};
 use cgdev_tests::{Cgroup, Invocation, Sandbox, cgdev, has_program, require, sandbox};
 
-use crate::fault::{Effect, FILE_CALLS, Fault, KERNEL_CALLS, at_each_step};
-use crate::footprint::{Footprint, changes_nothing};
+use crate::fault::{Effect, Fault};
+use crate::footprint::changes_nothing;
 
 const REQUESTS: [&str; 4] = ["c 60:0", "c 60:1", "c 60:2", "c 60:3"];
-/// The verdicts on them of no policy, of the one that [`confine`] sets, and of the one that [`replace`] sets.
-const UNMANAGED: [bool; 4] = [true; 4];
+/// The verdicts on them of the policy that [`confine`] sets, and of the one that [`replace`] sets.
 const CONFINED: [bool; 4] = [true, true, false, false];
 const REPLACED: [bool; 4] = [true, false, true, false];
-
-struct Scenario {
-    prepare: fn(&Sandbox, &Cgroup),
-    change: fn(&Sandbox, &Cgroup) -> Invocation,
-    old: [bool; 4],
-    new: [bool; 4],
-}
-
-const FIRST_EVER: Scenario = Scenario { prepare: |_, _| (), change: replace, old: UNMANAGED, new: REPLACED };
-const UPDATE: Scenario = Scenario { prepare: confine, change: replace, old: CONFINED, new: REPLACED };
-const COMPACTION: Scenario = Scenario { prepare: fill_journal, ..UPDATE };
-const REMOVAL: Scenario = Scenario { change: |sandbox, job| cgdev!(sandbox, "remove", job), new: UNMANAGED, ..UPDATE };
 
 fn allowing(devices: &[&str]) -> Policy {
     devices.iter().fold(Policy::new(Verdict::Deny), |policy, device| policy.allow(device.parse().unwrap()))
@@ -39,130 +25,21 @@ fn replace(sandbox: &Sandbox, job: &Cgroup) -> Invocation {
     cgdev!(sandbox, "set", job, "--allow", "c 60:0", "--allow", "c 60:2")
 }
 
-/// Brings the store to one change short of its first compaction.
-fn fill_journal(sandbox: &Sandbox, job: &Cgroup) {
-    static TWO_SHORT: LazyLock<Vec<u8>> = LazyLock::new(|| {
-        let sandbox = Sandbox::new().unwrap();
-        let (manager, absent, mut journals) = (sandbox.manager(), sandbox.root().join("absent"), Vec::new());
-        while !sandbox.state_dir().join("snapshot").exists() {
-            manager.set(&absent, allowing(&REQUESTS[..journals.len() % 2]).persistent()).unwrap();
-            journals.push(fs::read(sandbox.state_dir().join("journal")).unwrap());
-        }
-        journals.swap_remove(journals.len() - 3)
-    });
-    sandbox.restore("journal", &TWO_SHORT);
-    confine(sandbox, job);
-}
-
-impl Scenario {
-    fn survives(&self, calls: &[&[&'static str]], effect: Effect) {
-        require!(has_program("strace"), "strace");
-        drop(sandbox!());
-        at_each_step(&calls.concat(), effect, |fault| self.trial(&Sandbox::new().unwrap(), fault));
-    }
-
-    fn trial(&self, sandbox: &Sandbox, fault: Fault) -> bool {
-        let Self { old, new, .. } = *self;
-        let job = sandbox.cgroup("job");
-        (self.prepare)(sandbox, &job);
-        let (probe, before, had_store) = (sandbox.probe(&job), Footprint::of(sandbox), sandbox.state_dir().exists());
-        let (mut reached, mut context) = (false, String::new());
-
-        let tallies = probe.hammer(REQUESTS, || {
-            let output;
-            (output, reached) = fault.inflict(sandbox, (self.change)(sandbox, &job));
-            context = format!("after {fault:?}: {output}");
-            let (manager, in_force) = (sandbox.manager(), sandbox.probe(&job));
-            let expected = match output.code() {
-                0 => vec![new],
-                3 => {
-                    // The first change makes an empty store before it needs one.
-                    assert!(!had_store || Footprint::of(sandbox) == before, "something changed {context}");
-                    vec![old]
-                }
-                4 | 137 => vec![old, new],
-                _ => panic!("a wrong exit status {context}"),
-            };
-            assert!(reached || output.code() == 0, "{context}");
-            assert!(expected.contains(&in_force.verdicts(REQUESTS)), "the wrong policy is in force {context}");
-
-            let report = manager.recover().unwrap_or_else(|error| panic!("{error} {context}"));
-            assert!(report.is_clean(), "{report:?} {context}");
-            assert!(expected.contains(&in_force.verdicts(REQUESTS)), "the wrong policy was recovered {context}");
-            let (findings, stored) = (manager.verify().unwrap().findings, manager.state(&job).unwrap().policy);
-            assert!(findings.is_empty(), "{findings:?} {context}");
-            assert_eq!(job.programs().len(), usize::from(stored.is_some()), "{context}");
-        });
-        for (n, tally) in tallies.iter().enumerate().filter(|&(n, _)| old[n] == new[n]) {
-            let wrong = if old[n] { tally.denied } else { tally.permitted };
-            assert_eq!(wrong, 0, "a verdict of neither policy on {} {context}", REQUESTS[n]);
-        }
-        reached
-    }
-}
-
 #[test]
-fn the_first_change_of_all_survives_a_kill_at_each_step() {
-    FIRST_EVER.survives(&[FILE_CALLS, KERNEL_CALLS], Effect::Kill);
-}
-
-#[test]
-fn an_update_survives_a_kill_at_each_step() {
-    UPDATE.survives(&[FILE_CALLS, KERNEL_CALLS], Effect::Kill);
-}
-
-#[test]
-fn a_removal_survives_a_kill_at_each_step() {
-    REMOVAL.survives(&[FILE_CALLS, KERNEL_CALLS], Effect::Kill);
-}
-
-#[test]
-fn the_change_that_fills_the_journal_compacts_it() {
-    let sandbox = sandbox!();
-    let job = sandbox.cgroup("job");
-    fill_journal(&sandbox, &job);
-    let length = |name| sandbox.state_dir().join(name).metadata().map_or(0, |file| file.len());
-    let full = length("journal");
-    assert_eq!(length("snapshot"), 0);
-    replace(&sandbox, &job).ok();
-    assert!(length("snapshot") > 0 && length("snapshot") + length("journal") < full / 10);
-}
-
-#[test]
-fn a_compaction_survives_a_kill_at_each_step() {
-    COMPACTION.survives(&[FILE_CALLS], Effect::Kill);
-}
-
-#[test]
-fn the_first_change_of_all_is_honest_about_a_failure_at_each_step() {
-    FIRST_EVER.survives(&[FILE_CALLS, KERNEL_CALLS], Effect::Fail("ENOSPC"));
-}
-
-#[test]
-fn an_update_is_honest_about_a_failure_at_each_step() {
-    UPDATE.survives(&[FILE_CALLS, KERNEL_CALLS], Effect::Fail("EIO"));
-}
-
-#[test]
-fn a_removal_is_honest_about_a_failure_at_each_step() {
-    REMOVAL.survives(&[FILE_CALLS, KERNEL_CALLS], Effect::Fail("EIO"));
-}
-
-#[test]
-fn a_compaction_is_honest_about_a_failure_at_each_step() {
-    COMPACTION.survives(&[FILE_CALLS], Effect::Fail("ENOSPC"));
-}
-
-#[test]
-fn the_record_is_synced_before_the_link_is_swapped_and_both_before_the_answer() {
+fn a_process_that_keeps_opening_sees_each_verdict_change_at_most_once_through_a_kill_and_a_recovery() {
     require!(has_program("strace"), "strace");
     let sandbox = sandbox!();
     let job = sandbox.cgroup("job");
     confine(&sandbox, &job);
-    let trace = replace(&sandbox, &job).under(["strace", "--trace=pwrite64,fdatasync,bpf,write"]).ok().stderr;
-    let steps =
-        ["BPF_PROG_LOAD", "pwrite64(", "fdatasync(", "BPF_LINK_UPDATE", "write(1,"].map(|step| trace.find(step));
-    assert!(steps[0].is_some() && steps.is_sorted(), "{trace}");
+    let probe = sandbox.probe(&job);
+    let tallies = probe.hammer(REQUESTS, || {
+        Fault { call: "fdatasync", nth: 1, effect: Effect::Kill }
+            .inflict(&sandbox, replace(&sandbox, &job))
+            .0
+            .exited(137);
+        cgdev!(sandbox, "recover").ok();
+    });
+    assert_eq!((tallies.map(|tally| tally.flips), probe.verdicts(REQUESTS)), ([0, 1, 1, 0], REPLACED));
 }
 
 #[test]

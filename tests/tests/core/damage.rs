@@ -4,9 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use cgdev::{Change, Owner, Policy, Verdict};
-use cgdev_tests::{Cgroup, Sandbox, cgdev, has_program, require, sandbox};
+use cgdev_tests::{Cgroup, Sandbox, cgdev, sandbox};
 
-use crate::fault::{Effect, FILE_CALLS, at_each_step};
 use crate::footprint::{Footprint, changes_nothing};
 
 const REQUESTS: [&str; 4] = ["c 60:0", "c 60:1", "c 60:2", "c 61:0"];
@@ -167,24 +166,6 @@ fn denies_that_the_store_cannot_explain_become_edits_of_the_owner_repair() {
     cgdev!(sandbox, "allow", store.job, "c 60:2").exits(1).says("repair");
     cgdev!(sandbox, "remove", store.job, "--owner", "repair").ok();
     assert_eq!(sandbox.probe(&store.job).verdicts(REQUESTS), [true, false, true, false]);
-}
-
-#[test]
-fn a_repair_that_is_killed_at_any_step_can_be_run_again() {
-    require!(has_program("strace"), "strace");
-    drop(sandbox!());
-    at_each_step(FILE_CALLS, Effect::Kill, |fault| {
-        let sandbox = Sandbox::new().unwrap();
-        let store = Store::new(&sandbox);
-        store.write(store.flipped(store.versions[1].len() + 20));
-        let (_, reached) = fault.inflict(&sandbox, cgdev!(sandbox, "checkpoint", "repair"));
-        let (manager, probe) = (sandbox.manager(), sandbox.probe(&store.job));
-        let _ = manager.recover().unwrap();
-        assert_eq!(probe.verdicts(REQUESTS), VERDICTS, "{fault:?}");
-        assert!(manager.repair().unwrap().is_clean() && manager.verify().unwrap().is_clean(), "{fault:?}");
-        assert_eq!(probe.verdicts(REQUESTS), VERDICTS, "{fault:?}");
-        reached
-    });
 }
 
 #[test]

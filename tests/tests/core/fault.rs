@@ -4,11 +4,6 @@ use std::fs;
 
 use cgdev_tests::{Invocation, Output, Sandbox};
 
-/// The calls that write the store. A `?` marks one that some architectures lack.
-pub const FILE_CALLS: &[&str] = &["pwrite64", "write", "fdatasync", "fsync", "?rename", "?renameat", "renameat2"];
-/// The other calls that change the store's folder, the pins or the kernel.
-pub const KERNEL_CALLS: &[&str] = &["bpf", "?mkdir", "mkdirat", "?unlink", "unlinkat", "ftruncate"];
-
 /// The calls that only look. A failure of one must not be taken for "there is nothing".
 pub const LOOKING_CALLS: &[&str] =
     &["openat", "openat2", "open_by_handle_at", "statx", "statfs", "read", "pread64", "getdents64", "flock"];
@@ -19,8 +14,6 @@ pub enum Effect {
     Kill,
     /// The call fails with this error.
     Fail(&'static str),
-    /// It fails, and so does each later use of it, which may be the attempt to undo.
-    KeepFailing(&'static str),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +31,6 @@ impl Fault {
         let effect = match effect {
             Effect::Kill => format!("signal=KILL:when={nth}"),
             Effect::Fail(errno) => format!("error={errno}:when={nth}"),
-            Effect::KeepFailing(errno) => format!("error={errno}:when={nth}+"),
         };
         let (trace, inject) = (format!("--trace={call}"), format!("--inject={call}:{effect}"));
         // The loader would try each of the folders that cargo adds, and each try would count as a step.

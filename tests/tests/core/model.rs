@@ -5,14 +5,14 @@ use std::fmt;
 
 use cgdev_tests::Node;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub allow: bool,
     /// `None` is the wildcard, here and in the numbers.
     pub block: Option<bool>,
     pub major: Option<u32>,
     pub minor: Option<u32>,
-    pub bits: &'static str,
+    pub bits: String,
 }
 
 impl Rule {
@@ -33,11 +33,11 @@ impl fmt::Display for Rule {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Model {
     pub default: bool,
     pub base: Vec<Rule>,
-    pub edits: BTreeMap<&'static str, Vec<Rule>>,
+    pub edits: BTreeMap<String, Vec<Rule>>,
 }
 
 impl Model {
@@ -53,11 +53,21 @@ impl Model {
 
     /// `request` is `r`, `w`, `rw`, `m`, or `-` for no bits.
     pub fn passes(&self, node: Node, request: &str) -> bool {
-        let passes = |bit| {
-            let last = |rules: &Vec<Rule>| rules.iter().rfind(|rule| rule.matches(node, bit)).map(|rule| rule.allow);
-            let edited = self.edits.values().filter_map(last).reduce(|one, other| one && other);
-            edited.or_else(|| last(&self.base)).unwrap_or(self.default)
-        };
+        let passes = |bit| self.edited(node, bit).unwrap_or_else(|| self.based(node, bit));
         if request == "-" { "rwm".chars().any(passes) } else { request.chars().all(passes) }
     }
+
+    /// The verdict of the edits, if they have one.
+    pub fn edited(&self, node: Node, bit: char) -> Option<bool> {
+        self.edits.values().filter_map(|rules| last(rules, node, bit)).reduce(|one, other| one && other)
+    }
+
+    /// The verdict of the base.
+    pub fn based(&self, node: Node, bit: char) -> bool {
+        last(&self.base, node, bit).unwrap_or(self.default)
+    }
+}
+
+fn last(rules: &[Rule], node: Node, bit: char) -> Option<bool> {
+    rules.iter().rfind(|rule| rule.matches(node, bit)).map(|rule| rule.allow)
 }

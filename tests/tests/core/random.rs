@@ -23,7 +23,7 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 fn random_rule(rng: &mut Rng) -> Rule {
     let block = (rng.u8(..4) > 0).then(|| rng.bool());
     let [major, minor] = [MAJORS, MINORS].map(|numbers| (rng.u8(..3) > 0).then(|| pick(rng, &numbers)));
-    Rule { allow: rng.bool(), block, major, minor, bits: pick(rng, &BITS) }
+    Rule { allow: rng.bool(), block, major, minor, bits: pick(rng, &BITS).into() }
 }
 
 fn verdict(allow: bool) -> Verdict {
@@ -119,7 +119,7 @@ fn every_history_of_changes_gives_the_verdicts_of_the_model() {
                     let rule = random_rule(&mut rng);
                     let devices = [rule.to_string().parse().unwrap()];
                     let change = if rule.allow { Change::allow(job, devices) } else { Change::deny(job, devices) };
-                    model.edits.entry(owner).or_default().push(rule.clone());
+                    model.edits.entry(owner.into()).or_default().push(rule.clone());
                     let wanted = |&&(node, request): &&(Node, &str)| request.chars().all(|bit| rule.matches(node, bit));
                     let blocked =
                         rule.allow && grid.iter().filter(wanted).any(|&(node, bits)| !model.passes(node, bits));
@@ -150,7 +150,7 @@ fn the_command_takes_rules_in_the_order_typed_and_prints_a_file_that_means_the_s
             let edit =
                 cgdev!(sandbox, verdict(rule.allow).to_string(), job, rule.to_string(), "--owner", owner).output();
             assert!(edit.code() == 0 || (edit.code() == 1 && rule.allow), "{edit}");
-            model.edits.entry(owner).or_default().push(rule);
+            model.edits.entry(owner.into()).or_default().push(rule);
         }
         trial.holds(&model, &grid, 8, &mut rng, &format!("seed {seed}: {model:?}"));
         for (node, request) in (0..4).map(|_| pick(&mut rng, &grid)).filter(|asked| asked.1 != "-") {
@@ -170,7 +170,7 @@ fn sizes(most: u32) -> impl Iterator<Item = u32> {
 }
 
 fn allow(major: Option<u32>, minor: Option<u32>, rng: &mut Rng) -> Rule {
-    Rule { allow: true, block: Some(false), major, minor, bits: pick(rng, &BITS) }
+    Rule { allow: true, block: Some(false), major, minor, bits: pick(rng, &BITS).into() }
 }
 
 #[test]

@@ -6,7 +6,6 @@ use cgdev::Status;
 use cgdev_tests::{Attach, Cgroup, ForeignFilter, Sandbox, cgdev, eventually, has_program, require, sandbox};
 
 use crate::container::contained;
-use crate::fault::{Effect, at_each_step};
 use crate::footprint::{changes_nothing, pinned};
 
 fn confined(sandbox: &Sandbox, name: &str) -> Cgroup {
@@ -72,21 +71,6 @@ fn losing_the_pinned_maps_loses_no_filter() {
         cgdev!(sandbox, "verify").ok();
     });
     assert!(denied.permitted == 0 && is_enforced(&sandbox, &job));
-}
-
-#[test]
-fn a_recovery_that_is_killed_at_any_step_attaches_nothing_twice() {
-    require!(has_program("strace"), "strace");
-    let sandbox = sandbox!();
-    let jobs = ["first", "second"].map(|name| confined(&sandbox, name));
-    at_each_step(&["bpf"], Effect::Kill, |fault| {
-        fs::remove_dir_all(sandbox.pins_dir()).unwrap();
-        let (_, reached) = fault.inflict(&sandbox, cgdev!(sandbox, "recover"));
-        let report = sandbox.manager().recover().unwrap();
-        assert!(report.is_clean(), "{fault:?}: {report:?}");
-        eventually("each cgroup has its one filter", || jobs.iter().all(|job| is_enforced(&sandbox, job)));
-        reached
-    });
 }
 
 #[test]

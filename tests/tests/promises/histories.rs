@@ -1,0 +1,194 @@
+//! Seeded histories of every operation, and of all that can befall a host, give the model's verdicts and answers.
+//!
+//! `CGDEV_TEST_SEEDS` (such as `0..100`) and `CGDEV_TEST_STEPS` make them more and longer.
+
+use std::env;
+use std::fs::{self, File};
+use std::io::{Write, stderr};
+
+use cgdev_tests::{Attach, ForeignFilter, Node, Sandbox, cgdev, eventually, require, sandbox};
+use nix::errno::Errno;
+
+use crate::api::Daemon;
+use crate::dice;
+use crate::fault::{Effect, Fault, Run};
+use crate::footprint::pinned;
+use crate::history::{History, serial_orders};
+use crate::operation::Operation;
+use crate::process::{KILLED, Process, fits_the_command};
+use crate::tracer::Tracer;
+use crate::world::{CGROUPS, World};
+
+#[test]
+fn commands_embedders_and_the_daemon_do_as_the_model_does_alone_and_racing() {
+    drop(sandbox!());
+    require!(Tracer::is_available(), "seccomp's listeners");
+    let seeds = env::var("CGDEV_TEST_SEEDS").unwrap_or("0..4".into());
+    let (first, end) = seeds.split_once("..").expect("the seeds are a range, such as 0..100");
+    let steps: usize = env::var("CGDEV_TEST_STEPS").map_or(100, |steps| steps.parse().unwrap());
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    for seed in seeds.clone() {
+        let mut sandbox = Sandbox::new().unwrap();
+        crate::plug_gpus(&sandbox.use_sysroot());
+        let mut history = History::new(&sandbox, seed);
+        CGROUPS.into_iter().for_each(|cgroup| history.make_cgroup(cgroup));
+        (0..steps).for_each(|_| history.step());
+        history.clear_away();
+    }
+    writeln!(stderr(), "{:>6} histories of {steps} steps", seeds.count()).unwrap();
+}
+
+impl History<'_> {
+    fn step(&mut self) {
+        let cgroup = CGROUPS[self.rng.usize(..CGROUPS.len())];
+        let group = self.worlds[0].groups.get(cgroup).cloned();
+        match (self.rng.u8(..100), group) {
+            (0..30, None) => self.make_cgroup(cgroup),
+            (0..5, Some(_)) => self.remove_cgroup(cgroup),
+            (5..11, Some(group)) if group.foreign.is_none() => self.attach_foreign_filter(cgroup),
+            (11..16, Some(group)) if group.attached => self.lose_pin(cgroup),
+            (30..32, _) if self.daemon.is_none() => self.lose_all_pins(),
+            (32, _) => self.reboot(),
+            (33..35, _) => self.garble_journal(),
+            (35, _) if self.daemon.is_none() => self.lose_store(),
+            (36..41, _) => self.toggle_daemon(),
+            (41..48, _) => self.crash(),
+            (48..66, _) => self.race(5),
+            _ => self.race(1),
+        }
+        self.observe();
+    }
+
+    /// Notes an event, which a running daemon then mends by itself.
+    fn befall(&mut self, event: String, change: impl Fn(&mut World)) {
+        self.log.push(event);
+        self.worlds.iter_mut().for_each(change);
+        if self.daemon.is_some() {
+            self.worlds.iter_mut().for_each(World::recover);
+            let (manager, what) = (self.sandbox.manager(), format!("the daemon mends\n{}", self.log.join("\n")));
+            eventually(&what, || manager.verify().unwrap().is_clean());
+        }
+    }
+
+    fn make_cgroup(&mut self, name: &'static str) {
+        for name in CGROUPS.into_iter().filter(|top| name.starts_with(top)) {
+            self.probes.entry(name).or_insert_with(|| self.sandbox.probe(&self.sandbox.cgroup(name)));
+        }
+        self.befall(format!("{name} is made"), |world| world.make(name));
+    }
+
+    fn remove_cgroup(&mut self, top: &str) {
+        self.probes.retain(|name, _| !name.starts_with(top));
+        self.sandbox.root().join(top).remove();
+        self.befall(format!("{top} is removed"), |world| world.destroy(top));
+    }
+
+    fn attach_foreign_filter(&mut self, name: &str) {
+        let denied = Node::char([60, 600][self.rng.usize(..2)], self.rng.u32(..2));
+        ForeignFilter::denying(&[denied]).attach(&self.sandbox.root().join(name), Attach::Multi);
+        let change = |world: &mut World| world.groups.get_mut(name).unwrap().foreign = Some(denied);
+        self.befall(format!("another tool denies {name} {denied}"), change);
+    }
+
+    fn lose_pin(&mut self, name: &str) {
+        let pin = self.sandbox.pins_dir().join(format!("links/{}", self.sandbox.root().join(name).id()));
+        fs::remove_file(pin).unwrap();
+        self.befall(format!("{name} loses its pin"), |world| world.groups.get_mut(name).unwrap().attached = false);
+        self.wait_for_links_to_go();
+    }
+
+    fn lose_all_pins(&mut self) {
+        let _ = fs::remove_dir_all(self.sandbox.pins_dir());
+        self.befall("all pins are lost".into(), |world| world.groups.values_mut().for_each(|it| it.attached = false));
+        self.wait_for_links_to_go();
+    }
+
+    fn wait_for_links_to_go(&self) {
+        for (name, group) in &self.worlds[0].groups {
+            let filters = usize::from(group.attached) + usize::from(group.foreign.is_some());
+            let what = format!("{name} has {filters} filters after\n{}", self.log.join("\n"));
+            eventually(&what, || self.sandbox.root().join(name).programs().len() == filters);
+        }
+    }
+
+    fn reboot(&mut self) {
+        self.daemon = None;
+        self.probes.clear();
+        self.sandbox.reboot();
+        self.embedders = [(); 2].map(|()| Process::embedder(self.sandbox, false));
+        self.befall("the host reboots".into(), |world| CGROUPS.iter().for_each(|cgroup| world.destroy(cgroup)));
+    }
+
+    fn toggle_daemon(&mut self) {
+        self.daemon = self.daemon.take().is_none().then(|| Daemon::start(self.sandbox, |daemon| daemon));
+        self.befall(format!("the daemon {}", if self.daemon.is_some() { "starts" } else { "is killed" }), |_| ());
+    }
+
+    /// A command fails or dies at a random step, if it gets there, and then someone recovers.
+    fn crash(&mut self) {
+        let operation = std::iter::repeat_with(|| dice::operation(&mut self.rng)).find(fits_the_command).unwrap();
+        let calls = ["pwrite", "fdatasync", "BPF_MAP_UPDATE_ELEM", "BPF_LINK_UPDATE", "BPF_OBJ_PIN", "BPF_OBJ_GET"];
+        let call = calls[self.rng.usize(..calls.len())];
+        let nth = if call == "BPF_OBJ_GET" { self.rng.usize(1..8) } else { 1 + usize::from(self.rng.u8(..4) == 0) };
+        let effect = [Effect::Kill, Effect::Fail(Errno::EIO), Effect::KeepFailing(Errno::ENOMEM)][self.rng.usize(..3)];
+        let fault = Fault { call, nth, effect };
+        let run = Run::of(&mut Process::command(self.sandbox, &operation, true), &[fault], |_, _| ());
+        self.log.push(format!("{operation:?} meets {fault:?}, and is recovered from: {}", run.answer));
+
+        let ending = |code| serial_orders(&self.worlds, &[(&operation, code)]);
+        self.worlds = match run.answer.code {
+            code if !run.has_suffered() => ending(code),
+            2 | 3 => self.worlds.clone(),
+            4 | KILLED => [self.worlds.clone(), ending(0), ending(1)].concat(),
+            // Recovery hides what `verify` was right or wrong about.
+            _ if matches!(operation, Operation::Verify) => self.worlds.clone(),
+            code => ending(code),
+        };
+        self.ensure(!self.worlds.is_empty(), "the model does not give this answer");
+        self.mend(&["recover"]);
+    }
+
+    fn mend(&mut self, command: &[&str]) {
+        let output = self.sandbox.cgdev(command).output();
+        self.ensure(output.code() == 0, &output);
+        self.worlds.iter_mut().for_each(World::recover);
+    }
+
+    /// Damage by which nothing is lost: the journal goes on with a second copy of itself.
+    fn garble_journal(&mut self) {
+        let (journal, lock) = (self.sandbox.state_dir().join("journal"), self.sandbox.state_dir().join("lock"));
+        let Ok(lock) = File::open(lock) else { return };
+        lock.lock().unwrap();
+        let Ok(bytes) = fs::read(&journal) else { return };
+        fs::write(journal, bytes.repeat(2)).and_then(|()| lock.unlock()).unwrap();
+        self.log.push("the journal is garbled, and repaired".into());
+        self.observe();
+        self.mend(&["checkpoint", "repair"]);
+    }
+
+    /// All is lost but the filters. No verdict changes, and the rebuilt policies can be taken away.
+    fn lose_store(&mut self) {
+        self.log.push("the store is deleted and repaired, and every policy removed".into());
+        let _ = fs::remove_dir_all(self.sandbox.state_dir());
+        let _ = cgdev!(self.sandbox, "recover").output();
+        self.observe();
+        let output = cgdev!(self.sandbox, "checkpoint", "repair").output();
+        self.ensure(output.code() == 0, &output);
+        self.observe();
+
+        cgdev!(self.sandbox, "release", "--owner", "repair").ok();
+        let mut world = World::default();
+        for (name, group) in &self.worlds[0].groups {
+            cgdev!(self.sandbox, "remove", self.sandbox.root().join(name)).ok();
+            world.groups.entry(name.clone()).or_default().foreign = group.foreign;
+        }
+        self.worlds = vec![world];
+    }
+
+    fn clear_away(mut self) {
+        CGROUPS.iter().for_each(|cgroup| self.remove_cgroup(cgroup));
+        self.mend(&["recover"]);
+        let (pins, claims) = (pinned(self.sandbox), self.sandbox.manager().claims().unwrap());
+        self.ensure(pins.is_empty() && claims.is_empty(), format_args!("{pins:?} and {claims:?} are left"));
+    }
+}

@@ -1,0 +1,104 @@
+//! Asks the kernel and the disk after every call that may change them, and holds them to what may be true at any instant.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use cgdev_tests::probe::Call;
+use cgdev_tests::{Node, Probe};
+
+use crate::disk::{Disk, Stored};
+use crate::fault::{Fault, Run};
+use crate::footprint::pinned;
+use crate::operation::Operation;
+use crate::rig::{Caller, Rig};
+use crate::scenarios::{Scenario, Shape};
+
+const MINORS: &str = "0123";
+
+/// All that a change is about, in terms that are the same in every sandbox.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct State {
+    /// The minors that each cgroup may open.
+    pub open: [String; 2],
+    /// How many filters each has, other tools' included.
+    pub filters: [usize; 2],
+    pub links: usize,
+    pub stored: Stored,
+}
+
+pub struct Observer<'a> {
+    scenario: &'a Scenario,
+    probes: [Probe<'a>; 2],
+    opens: Vec<Call>,
+    pub may_be_stored: BTreeSet<Stored>,
+}
+
+impl<'a> Observer<'a> {
+    pub fn new(rig: &Rig<'a>, scenario: &'a Scenario) -> Self {
+        let probes = rig.jobs.each_ref().map(|job| rig.sandbox.probe(job));
+        // The same filters judge an open, but one that finds no driver runs modprobe.
+        let opens = (0..4).map(|minor| Call::Access(rig.sandbox.node(Node::char(60, minor)), "rw".into())).collect();
+        Self { scenario, probes, opens, may_be_stored: BTreeSet::new() }
+    }
+
+    pub fn state(&self, rig: &mut Rig<'_>) -> State {
+        let filters = rig.jobs.each_ref().map(|job| job.programs().len());
+        State { open: self.open(), filters, links: pinned(rig.sandbox).len(), stored: rig.disk.now() }
+    }
+
+    /// Runs an operation, and fails if there was an instant at which a promise did not hold.
+    pub fn watch(&self, rig: &mut Rig<'_>, caller: Caller, operation: &Operation, faults: &[Fault]) -> Result<Run> {
+        let mut broken = None;
+        let run = rig.run(caller, operation, faults, |disk, steps| {
+            let Some([last, _]) = steps.last_chunk() else { return };
+            // Up to its first fault, a run does what the one without faults did.
+            if last.only_looks || (!faults.is_empty() && steps.iter().all(|step| step.suffered.is_none())) {
+                return;
+            }
+            let checked = if last.call.starts_with("BPF_") { self.check_verdicts() } else { self.check_instant(disk) };
+            broken = broken.take().or(checked.with_context(|| format!("after {last:?}")).err());
+        });
+        let checked = broken.map_or_else(|| self.check_instant(&mut rig.disk), Err);
+        checked.with_context(|| format!("on the way to {}", run.answer)).map(|()| run)
+    }
+
+    fn open(&self) -> [String; 2] {
+        self.probes.each_ref().map(|probe| {
+            MINORS.chars().zip(probe.permits(&self.opens)).filter_map(|(minor, open)| open.then_some(minor)).collect()
+        })
+    }
+
+    fn check_instant(&self, disk: &mut Disk<'_>) -> Result<()> {
+        self.check_verdicts()?;
+        for stored in disk.after_power_loss().into_iter().chain([disk.now()]) {
+            ensure!(self.is_on_the_way(&stored), "a crash or a power loss could leave {stored:?}");
+        }
+        Ok(())
+    }
+
+    fn check_verdicts(&self) -> Result<()> {
+        let ([old, new], open) = (self.scenario.verdicts, self.open());
+        let pairs = |minors: [&str; 2]| -> BTreeSet<_> {
+            (0..2).flat_map(|job| minors[job].chars().map(move |minor| (job, minor))).collect()
+        };
+        let (before, now, after) = (pairs(old), pairs([&open[0], &open[1]]), pairs(new));
+        let is_either = (&before & &after).is_subset(&now) && now.is_subset(&(&before | &after));
+        ensure!(is_either, "a verdict is neither the old one nor the new one: {open:?} are open");
+        ensure!(now.is_subset(&before) || now.is_subset(&after), "access is given before it is taken: {open:?}");
+        // Only a batch passes through what both policies allow.
+        let is_batch = old[0] != new[0] && old[1] != new[1];
+        ensure!(is_batch || now == before || now == after, "a part of the change is in force: {open:?}");
+        Ok(())
+    }
+
+    fn is_on_the_way(&self, stored: &Stored) -> bool {
+        let known = &self.may_be_stored;
+        if self.scenario.shape == Shape::Atomic {
+            return known.contains(stored);
+        }
+        let mut keys = known.iter().chain([stored]).flat_map(|it| it.policies.keys());
+        let may_be_damaged = matches!(self.scenario.operation, Operation::Repair);
+        (may_be_damaged || !stored.damaged)
+            && keys.all(|key| known.iter().any(|it| it.policies.get(key) == stored.policies.get(key)))
+    }
+}
