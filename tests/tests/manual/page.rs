@@ -8,7 +8,7 @@
 //! | `<!-- given: COMMAND -->` | Run this here, unseen by the reader. |
 //! | `<!-- file: PATH -->` | Write the next block to this file. |
 //! | `<!-- not run: REASON -->` | Leave the next block out. |
-//! | `<!-- run by .ci/run -->` | The next block's commands are steps of that script. |
+//! | `<!-- run by FILE -->` | That test takes the next block from the page, or `.ci/run` has its commands. |
 //! | `<!-- install-test: NAME -->` | `cargo xtask install-test package` runs the next block. |
 
 use cgdev_tests::Invocation;
@@ -53,7 +53,7 @@ pub fn blocks(page: &str) -> Vec<Block> {
 impl Block {
     /// Whether a mark says why this is not run with its page.
     pub fn is_excused(&self) -> bool {
-        let excuses = ["not run: ", "run by .ci/run", "install-test: "];
+        let excuses = ["not run: ", "run by ", "install-test: "];
         self.marks.iter().any(|mark| excuses.iter().any(|excuse| mark.starts_with(excuse)))
     }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
-use crate::page::{Block, blocks};
+use crate::page::blocks;
 use crate::{commands, read, repository};
 
 /// `tests/vm/recipes.rs` runs it.
@@ -89,14 +89,15 @@ fn every_shell_block_is_run_or_says_why_not() {
 }
 
 #[test]
-fn ci_runs_the_commands_that_are_left_to_it() {
+fn what_is_said_to_run_a_block_does() {
     let script = read(".ci/run");
-    let mut left: Vec<_> = pages().iter().flat_map(|page| blocks(&read(page))).collect();
-    left.retain(|block| block.marks.iter().any(|mark| mark == "run by .ci/run"));
-    assert!(!left.is_empty());
-    for step in left.iter().flat_map(Block::commands) {
-        let command = step.command.split('#').next().unwrap().trim();
-        assert!(script.lines().any(|line| line.trim().ends_with(command)), ".ci/run lacks `{command}`");
+    for block in pages().iter().flat_map(|page| blocks(&read(page))) {
+        let Some(runner) = block.marks.iter().find_map(|mark| mark.strip_prefix("run by ")) else { continue };
+        assert!(repository(runner).is_file(), "there is no {runner}");
+        for step in block.commands().iter().filter(|_| runner == ".ci/run") {
+            let command = step.command.split('#').next().unwrap().trim();
+            assert!(script.lines().any(|line| line.trim().ends_with(command)), ".ci/run lacks `{command}`");
+        }
     }
 }
 

@@ -22,7 +22,8 @@ shown() {
 
 tell() {
     printf '\n[%3d s] %s\n' "$SECONDS" "${*: -1}"
-    "$@" 2>&1 | tee said
+    "$@" 2>&1 | tr -d '\r' >said || { cat said && return 1; }
+    grep -v 'Reading database' said || true
 }
 
 # Runs the command that a removal gave for this purpose.
@@ -36,6 +37,8 @@ follow() {
 # `!` would keep a failure from ending the script.
 not() { if "$@"; then return 1; fi; }
 opens_zero() { sh -c "echo \$\$ >$1/cgroup.procs && exec 3</dev/zero" 2>/dev/null; }
+# The kernel detaches a link a moment after its pin has gone.
+soon() { for _ in {1..100}; do "$@" && return; sleep 0.1; done; false; }
 daemon() { systemctl show --value --property MainPID cgdev; }
 runs_from() { [[ $(readlink "/proc/$(daemon)/exe") == "$1" ]]; }
 
@@ -55,9 +58,10 @@ probe() {
 shown install
 runs_from /usr/bin/cgdev
 systemctl is-enabled cgdev
-[[ -z $(dpkg --verify cgdev) ]]
 grep '"/usr/bin/cgdev"' /usr/share/cgdev/hooks.d/cgdev.json
 # The guest's dpkg leaves manuals out, so those are looked for in the archive.
+dpkg --verify cgdev >differing || true
+not grep -vE '^missing +/usr/share/(doc|man)/' differing
 dpkg-deb --contents target/dist/cgdev_*.deb >listing
 not grep containers/oci listing
 for file in man1/cgdev{,-daemon,-set}.1.gz completions/cgdev _cgdev cgdev.fish v1/{api,checkpoint,policy}.proto copyright; do
@@ -85,7 +89,7 @@ grep -qE '^/job +enforced .* persistent' said
 [[ ! -e /usr/bin/cgdev && $(daemon) == 0 ]]
 not opens_zero /sys/fs/cgroup/other
 follow "To lift one cgroup's filter"
-until opens_zero /sys/fs/cgroup/other; do sleep 0.1; done
+soon opens_zero /sys/fs/cgroup/other
 
 shown purge
 grep -q 'stay in force: 1' said
@@ -109,7 +113,7 @@ touch stop
 wait $workload
 cp purged said
 follow 'To lift and forget them all'
-until opens_zero $job; do sleep 0.1; done
+soon opens_zero $job
 
 # Nothing is left that a new installation would take for damage, and with no filter a purge leaves nothing.
 tell dpkg --install target/dist/cgdev_*.deb
