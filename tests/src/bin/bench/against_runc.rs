@@ -10,7 +10,7 @@ use crate::rules::scattered;
 use crate::runc::Runc;
 use crate::scale::Fleet;
 use crate::table::{Goal, ratio, thousands};
-use crate::timing::{in_bursts, time};
+use crate::timing::{Sample, in_bursts, time};
 
 /// The number of rules, and how many times faster than runc they are to be put in force.
 const SIZES: [(usize, Option<f64>); 5] =
@@ -24,15 +24,21 @@ pub fn run(sandbox: &Sandbox, runc: &Path, rounds: usize, chart: Option<&Path>) 
     let (name, mut points) = (runc.name()?, Vec::new());
     for (rules, factor) in SIZES {
         let cgroup = sandbox.cgroup(format!("ours-{rules}"));
+        let mut firsts = Vec::new();
         let mut change = |seed| {
             let policy = scattered(rules, seed);
-            time(|| manager.set(&cgroup, policy))
+            let time = time(|| manager.set(&cgroup, policy))?;
+            firsts.extend((seed > 0 && seed % BURST == 0).then_some(time));
+            Ok(time)
         };
         let rounds = if factor.is_some() { rounds } else { rounds.div_ceil(5) };
         let [ours, theirs] =
             in_bursts(rounds, [(BURST, &mut change), (1, &mut |round| runc.load(rules, round * BURST))])?;
         let work = format!("A new policy of {} rules", thousands(rules));
         ratio(&work, &ours, &name, &theirs, factor.map_or(Goal::Lead, Goal::Faster));
+        if factor.is_some() {
+            ratio("Only the first of each ten", &Sample::new(firsts), &name, &theirs, Goal::Lead);
+        }
         points.push(Point { rules, ours: ours.median(), theirs: theirs.median() });
     }
     chart.map_or(Ok(()), |path| chart::draw(path, &name, &points))?;

@@ -7,7 +7,7 @@ use cgdev::{Config, Manager, Policy, Target};
 use cgdev_tests::Sandbox;
 use clap::ValueEnum;
 
-use crate::rules::{crossed, scattered};
+use crate::rules::{crossed, multiplied, scattered};
 use crate::scale::Fleet;
 use crate::table::{Goal, memory_ratio, ratio};
 use crate::timing::{in_turns, time};
@@ -19,18 +19,27 @@ const SIZES: [usize; 2] = [1000, 10_000];
 pub enum Work {
     Scattered,
     Crossed,
+    Multiplied,
     Recovery,
 }
 
 impl Work {
     fn policy(self, rules: usize, seed: usize) -> Policy {
-        if matches!(self, Self::Crossed) { crossed(rules, seed) } else { scattered(rules, seed) }
+        match self {
+            Self::Crossed => crossed(rules, seed),
+            Self::Multiplied => multiplied(rules, seed),
+            _ => scattered(rules, seed),
+        }
     }
 }
 
 pub fn run(sandbox: &Sandbox) -> Result<()> {
     let manager = sandbox.manager();
-    for (work, name) in [(Work::Scattered, "10,000 rules"), (Work::Crossed, "10,000 rules `*:N` and `N:*`")] {
+    for (work, name) in [
+        (Work::Scattered, "10,000 rules"),
+        (Work::Crossed, "10,000 rules `*:N` and `N:*`"),
+        (Work::Multiplied, "10,000 rules, 16 of them `*:N`"),
+    ] {
         let [mut small, mut large] = SIZES.map(|rules| {
             let (manager, cgroup) = (&manager, sandbox.cgroup(format!("timed-{rules}")));
             move |round| {
@@ -49,7 +58,7 @@ pub fn run(sandbox: &Sandbox) -> Result<()> {
 
     let [small, large] = SIZES.map(|size| Fleet::new(sandbox, size));
     let fleets = [small?, large?];
-    let [small, large] = in_turns(15, [&mut |_| fleets[0].recover(), &mut |_| fleets[1].recover()])?;
+    let [small, large] = in_turns(30, [&mut |_| fleets[0].recover(), &mut |_| fleets[1].recover()])?;
     ratio("Recovery of 10,000 intact cgroups", &large, "of 1,000", &small, Goal::within(10.0));
     let [small, large] = fleets.map(|fleet| weigh(Work::Recovery, 0, &fleet.config, "/"));
     memory_ratio("Its memory", large?, "of 1,000", small?, 10.0);

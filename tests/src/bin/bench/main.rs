@@ -6,6 +6,7 @@ mod changes;
 mod chart;
 mod daemon;
 mod growth;
+mod limits;
 mod opens;
 mod questions;
 mod rules;
@@ -20,7 +21,7 @@ use anyhow::{Context, Result};
 use cgdev_tests::Sandbox;
 use clap::{Parser, Subcommand, ValueEnum};
 
-/// Measures cgdev in scratch cgroups. The store is in the temporary folder, so set TMPDIR to one on a real disk.
+/// Measures cgdev in scratch cgroups. The store is in the temporary folder, which has to be on a disk.
 #[derive(Parser)]
 #[command(args_override_self = true)]
 struct Args {
@@ -59,6 +60,7 @@ enum Part {
     Accelerators,
     Scale,
     Growth,
+    Limits,
     Daemon,
 }
 
@@ -75,6 +77,7 @@ fn main() -> Result<()> {
         match part {
             Part::Runc => against_runc::run(&sandbox, &args.runc, args.rounds.into(), args.chart.as_deref()),
             Part::Growth => growth::run(&sandbox),
+            Part::Limits => limits::run(&mut sandbox),
             Part::Changes => changes::run(&sandbox),
             Part::Opens => opens::run(&sandbox),
             Part::Questions => questions::run(&sandbox),

@@ -14,11 +14,19 @@ pub fn scattered(count: usize, seed: usize) -> Policy {
     allowing(scattered_nodes(count, seed).map(Selector::from))
 }
 
-/// Rules `*:N` and `N:*` in turns. Each of the first kind reaches into every row that one of the second starts.
+/// Rules `*:N` and `N:*` in turns. Their product is large, and their table is not.
 pub fn crossed(count: usize, seed: usize) -> Policy {
     allowing(scattered_nodes(count, seed).enumerate().map(|(index, node)| {
         let (major, minor) = if index % 2 == 0 { (None, Some(node.minor())) } else { (Some(node.major()), None) };
         Selector::new(Some(node.device_type()), major, minor).expect("the numbers are in range")
+    }))
+}
+
+/// Scattered devices after 16 rules `*:N`, which reach into the row of each major that is named.
+pub fn multiplied(count: usize, seed: usize) -> Policy {
+    allowing(scattered_nodes(count, seed).enumerate().map(|(index, node)| {
+        Selector::new(Some(node.device_type()), Some(node.major()).filter(|_| index >= 16), Some(node.minor()))
+            .expect("the numbers are in range")
     }))
 }
 

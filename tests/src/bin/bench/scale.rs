@@ -70,7 +70,7 @@ pub fn run(sandbox: &Sandbox) -> Result<()> {
         let changes = changes(2 * round + 1);
         time(|| changes.into_iter().try_for_each(|change| thousand.manager.apply(change).map(drop)))
     };
-    let [batch, singles] = in_turns(9, [&mut together, &mut singly])?;
+    let [batch, singles] = in_turns(100, [&mut together, &mut singly])?;
     ratio("A batch giving 1,000 cgroups one policy", &batch, "1,000 single changes", &singles, Goal::Faster(3.0));
     Ok(())
 }

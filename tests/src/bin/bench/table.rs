@@ -1,8 +1,10 @@
 //! Prints the results as a Markdown table.
 
+use std::env::temp_dir;
+use std::process::Command;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::timing::Sample;
 
@@ -28,8 +30,16 @@ pub fn heading() -> Result<()> {
     let cpus = std::fs::read_to_string("/proc/cpuinfo")?;
     let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':')).map_or("", |it| it.1);
     let kernel = nix::sys::utsname::uname()?.release().to_string_lossy().into_owned();
+    let mounted =
+        Command::new("findmnt").args(["--noheadings", "--output=FSTYPE", "--target"]).arg(temp_dir()).output()?;
+    let filesystem = String::from_utf8(mounted.stdout)?.lines().last().unwrap_or_default().to_owned();
+    ensure!(
+        filesystem != "tmpfs",
+        "a sync in {} costs nothing; set TMPDIR to a folder on a disk",
+        temp_dir().display()
+    );
     println!(
-        "Linux {kernel}, {} cores of{model}. Times are medians, with the 99th percentile in brackets.\n",
+        "Linux {kernel}, {} cores of{model}, the store on {filesystem}. Times are medians, with the 99th percentile in brackets.\n",
         std::thread::available_parallelism()?
     );
     println!("| Work | Time | Against | Time | Ratio | Goal |\n|---|---|---|---|---|---|");

@@ -13,6 +13,11 @@ pub type Work<'a> = &'a mut dyn FnMut(usize) -> Result<Duration>;
 pub struct Sample(Vec<Duration>);
 
 impl Sample {
+    pub fn new(mut times: Vec<Duration>) -> Self {
+        times.sort();
+        Self(times)
+    }
+
     pub fn median(&self) -> Duration {
         self.0[self.0.len() / 2]
     }
@@ -44,10 +49,7 @@ pub fn in_bursts<const N: usize>(rounds: usize, mut works: [(usize, Work<'_>); N
             }
         }
     }
-    Ok(times.map(|mut times| {
-        times.sort();
-        Sample(times)
-    }))
+    Ok(times.map(Sample::new))
 }
 
 pub fn time<T, E: Into<anyhow::Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<Duration> {
