@@ -3,11 +3,10 @@
 //! A tenant chooses how deep that goes. So a walk neither recurses nor keeps a descriptor for each level, and it opens
 //! nothing by its whole path.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::{Dir, FileType};
+use rustix::fs::{AtFlags, Mode, OFlags, openat, unlinkat};
 
 use super::Cgroup;
 use crate::{Error, Result};
@@ -39,24 +38,27 @@ impl Cgroup {
     }
 
     fn children(&self) -> Result<Vec<OsString>> {
+        // Not through rustix, whose buffer is too small for the longest names: those of cgroups may have 4,095 bytes.
         let list = || {
             let mut names = Vec::new();
-            for entry in Dir::read_from(self)? {
+            for entry in std::fs::read_dir(self.folder())? {
                 let entry = entry?;
-                if entry.file_type() == FileType::Directory && ![c".", c".."].contains(&entry.file_name()) {
-                    names.push(OsStr::from_bytes(entry.file_name().to_bytes()).to_owned());
-                }
+                names.extend(entry.file_type()?.is_dir().then(|| entry.file_name()));
             }
-            rustix::io::Result::Ok(names)
+            std::io::Result::Ok(names)
         };
-        list().map_err(Error::cannot(format_args!("list cgroup {}", self.path)))
+        match list() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            listed => listed.map_err(Error::cannot(format_args!("list cgroup {}", self.path))),
+        }
     }
 
     /// Removes it and the cgroups below it, which must be empty.
     pub(crate) fn remove(&self) -> Result<()> {
         self.walk(&mut |cgroup| {
             let name = cgroup.path.as_path().file_name().unwrap_or_default();
-            match std::fs::remove_dir(cgroup.folder().join("..").join(name)) {
+            let parent = openat(cgroup, "..", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+            match parent.and_then(|parent| unlinkat(parent, name, AtFlags::REMOVEDIR)) {
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
                 removed => removed.map_err(Error::cannot(format_args!("remove cgroup {}", cgroup.path))),
             }

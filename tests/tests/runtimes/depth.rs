@@ -1,6 +1,10 @@
-//! A tenant that nests its cgroups deeper than the command has descriptors.
+//! A tenant that nests its cgroups deeper than the command has descriptors, or gives one the longest of names.
 
-use cgdev_tests::{Invocation, cgdev, eventually, sandbox};
+use std::fs::File;
+
+use cgdev_tests::{Cgroup, Invocation, cgdev, eventually, sandbox};
+use nix::sys::stat::{Mode, mkdirat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
 
 const DEPTH: usize = 200;
 
@@ -32,4 +36,36 @@ fn run_removes_all_that_its_command_made() {
     with_few_descriptors(cgdev!(sandbox, "run", "--", "sh", "-c", nest, &job)).inside(&job).ok();
 
     assert_eq!(job.children(), []);
+}
+
+/// A child that has no usable path, and so has to be removed from inside its parent.
+struct LongChild(File, String);
+
+impl LongChild {
+    fn of(parent: &Cgroup) -> Self {
+        let child = Self(File::open(parent.dir()).unwrap(), "n".repeat(4090));
+        mkdirat(&child.0, &*child.1, Mode::S_IRWXU).unwrap();
+        child
+    }
+}
+
+impl Drop for LongChild {
+    fn drop(&mut self) {
+        let _ = unlinkat(&self.0, &*self.1, UnlinkatFlags::RemoveDir);
+    }
+}
+
+#[test]
+fn the_longest_name_stops_neither_kill_nor_who_can_nor_the_search_for_a_container() {
+    let sandbox = sandbox!();
+    let (job, id) = (sandbox.cgroup("system.slice/job.service"), "3f2a".repeat(16));
+    sandbox.cgroup(format!("system.slice/docker-{id}.scope"));
+    let (_child, mut holder) = (LongChild::of(&job), sandbox.probe(&job));
+    holder.hold("/dev/zero");
+
+    cgdev!(sandbox, "--cgroup-root", sandbox.root(), "who-can", "c 60:1").ok().says(job.path());
+    cgdev!(sandbox, "--cgroup-root", sandbox.root(), "check", "container:3f2a", "/dev/zero").ok().says(id);
+    cgdev!(sandbox, "deny", &job, "/dev/zero", "--kill").ok();
+
+    eventually("the holder has ended", || !holder.is_alive());
 }

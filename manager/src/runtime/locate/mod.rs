@@ -185,7 +185,10 @@ impl<'a> Search<'a> {
             io::Result::Ok(children)
         };
         match list() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            // A tenant can make a path too long to open, and such a one cannot be a target either.
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidFilename) => {
+                Ok(Vec::new())
+            }
             listed => listed.map_err(|source| LocateError::List { path, source }),
         }
     }
