@@ -30,7 +30,6 @@ pub use self::reader::{Event, Reader};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("reporter.bpf.o");
 
-/// The pin of the program array, which the filters' side makes.
 /// The programs in the object, by slot.
 const PROGRAMS: [&str; 2] = ["cgdev_deny", "cgdev_audit"];
 

@@ -59,7 +59,8 @@ impl Store {
             return self.reload();
         };
         if now == journal.stamp {
-            return Ok(());
+            // Damage may be what `sift` has found, and that concerns only whoever asked.
+            return if self.damage.is_empty() { Ok(()) } else { self.reload() };
         }
         if now.inode != journal.stamp.inode || now.size <= journal.stamp.size || journal.tail.is_some() {
             return self.reload();

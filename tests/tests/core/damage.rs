@@ -306,6 +306,9 @@ fn an_entry_with_a_sound_checksum_that_makes_no_sense_is_shown_and_repaired() {
     store.write(bytes);
 
     changes_nothing(&sandbox, 3, cgdev!(sandbox, "allow", job, "c 60:1")).says("checkpoint repair");
+    let manager = sandbox.manager();
+    assert!(!manager.dry_run().repair().unwrap().is_clean());
+    manager.dry_run().set(&sandbox.cgroup("other"), Policy::standard()).expect("a dry run stops no other change");
     cgdev!(sandbox, "checkpoint", "dump").output().says(format!("the entry of {} is unreadable", job.path()));
     cgdev!(sandbox, "checkpoint", "repair").ok();
     cgdev!(sandbox, "deny", job, "c 60:9").ok();
