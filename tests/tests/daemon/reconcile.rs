@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use cgdev_tests::{Node, cgdev, eventually, sandbox};
+use cgdev_tests::{LongChild, Node, cgdev, eventually, sandbox};
 
 use crate::running::{Daemon, allow, demo_host, remove, set};
 
@@ -129,4 +129,15 @@ fn only_the_sweep_finds_what_no_event_tells_of() {
     let _daemon = Daemon::start_as(&sandbox, cgdev!(sandbox, "daemon", "--sweep-interval", "100ms"));
     fs::remove_file(unwatched).unwrap();
     eventually("the sweep has run", || !probe.allows("c 60:1"));
+}
+
+#[test]
+fn a_neighbour_with_the_longest_name_keeps_no_policy_waiting() {
+    let sandbox = sandbox!();
+    let job = sandbox.root().join("job");
+    cgdev!(sandbox, "set", &job, "--persist").ok();
+    let _daemon = Daemon::start(&sandbox);
+    let _neighbour = LongChild::of(sandbox.root());
+    job.create();
+    eventually("it is confined", || !job.programs().is_empty());
 }

@@ -1,10 +1,6 @@
 //! A tenant that nests its cgroups deeper than the command has descriptors, or gives one the longest of names.
 
-use std::fs::File;
-
-use cgdev_tests::{Cgroup, Invocation, cgdev, eventually, sandbox};
-use nix::sys::stat::{Mode, mkdirat};
-use nix::unistd::{UnlinkatFlags, unlinkat};
+use cgdev_tests::{Invocation, LongChild, cgdev, eventually, sandbox};
 
 const DEPTH: usize = 200;
 
@@ -36,23 +32,6 @@ fn run_removes_all_that_its_command_made() {
     with_few_descriptors(cgdev!(sandbox, "run", "--", "sh", "-c", nest, &job)).inside(&job).ok();
 
     assert_eq!(job.children(), []);
-}
-
-/// A child that has no usable path, and so has to be removed from inside its parent.
-struct LongChild(File, String);
-
-impl LongChild {
-    fn of(parent: &Cgroup) -> Self {
-        let child = Self(File::open(parent.dir()).unwrap(), "n".repeat(4090));
-        mkdirat(&child.0, &*child.1, Mode::S_IRWXU).unwrap();
-        child
-    }
-}
-
-impl Drop for LongChild {
-    fn drop(&mut self) {
-        let _ = unlinkat(&self.0, &*self.1, UnlinkatFlags::RemoveDir);
-    }
 }
 
 #[test]

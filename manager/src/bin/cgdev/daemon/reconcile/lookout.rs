@@ -1,15 +1,19 @@
 //! inotify by path, for folders that come and go.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cgdev_state::Text;
 use nix::errno::Errno;
-use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, WatchDescriptor};
+use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify};
+use rustix::fs::inotify::Reader;
 
 /// Enough to empty the kernel's queue, and yet to end in a storm.
-const MOST_READS: usize = 256;
+const MOST_EVENTS: usize = 1 << 15;
 
 /// With `IN_MASK_ADD`, a second path to a folder takes nothing from the first.
 const ALWAYS: Flags = Flags::IN_CREATE
@@ -32,7 +36,7 @@ pub(super) struct Lookout {
     /// Without one, only the sweep finds changes.
     inotify: Option<Inotify>,
     /// One folder may have several paths.
-    folders: HashMap<WatchDescriptor, Vec<PathBuf>>,
+    folders: HashMap<i32, Vec<PathBuf>>,
 }
 
 impl Lookout {
@@ -62,6 +66,7 @@ impl Lookout {
             while let Some((up, folder)) = next.and_then(|up| Some((up, wanted.ancestors().nth(up)?))) {
                 match inotify.add_watch(folder, if up == 0 { ALWAYS | also } else { ALWAYS }) {
                     Ok(watch) => {
+                        let watch = watch.as_raw();
                         any_new |= !before.contains_key(&watch);
                         let paths = self.folders.entry(watch).or_default();
                         paths.extend((!paths.iter().any(|path| path == folder)).then(|| folder.to_owned()));
@@ -79,25 +84,34 @@ impl Lookout {
         before
             .into_keys()
             .filter(|watch| !self.folders.contains_key(watch))
-            .for_each(|watch| _ = inotify.rm_watch(watch));
+            .for_each(|watch| _ = rustix::fs::inotify::remove_watch(inotify, watch));
         any_new
     }
 
     /// What has happened. It never waits.
     pub(super) fn sightings(&self) -> Vec<Sighting> {
-        let mut sightings = Vec::new();
-        let reads = std::iter::from_fn(|| self.inotify.as_ref()?.read_events().ok());
-        for event in reads.take(MOST_READS).flatten() {
-            if event.mask.intersects(Flags::IN_Q_OVERFLOW | Flags::IN_UNMOUNT) {
+        let Some(inotify) = &self.inotify else { return Vec::new() };
+        // nix's own buffer is too small for a cgroup's longest name, and one such event would block all after it.
+        let (mut sightings, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 16 << 10]);
+        let mut reader = Reader::new(inotify, &mut buffer);
+        // What has been read is never left in the buffer.
+        for count in 0.. {
+            if count >= MOST_EVENTS && reader.is_buffer_empty() {
+                break;
+            }
+            let Ok(event) = reader.next() else { break };
+            let mask = Flags::from_bits_retain(event.events().bits());
+            if mask.intersects(Flags::IN_Q_OVERFLOW | Flags::IN_UNMOUNT) {
                 sightings.push(Sighting::Anything);
             }
-            let Some((folders, name)) = self.folders.get(&event.wd).zip(event.name) else { continue };
-            let kind = match event.mask {
-                mask if mask.intersects(Flags::IN_CREATE | Flags::IN_MOVED_TO) => Sighting::Came,
-                mask if mask.intersects(Flags::IN_DELETE | Flags::IN_MOVED_FROM) => Sighting::Went,
+            let Some((folders, name)) = self.folders.get(&event.wd()).zip(event.file_name()) else { continue };
+            let name = OsStr::from_bytes(name.to_bytes());
+            let kind = match mask {
+                _ if mask.intersects(Flags::IN_CREATE | Flags::IN_MOVED_TO) => Sighting::Came,
+                _ if mask.intersects(Flags::IN_DELETE | Flags::IN_MOVED_FROM) => Sighting::Went,
                 _ => Sighting::Written,
             };
-            sightings.extend(folders.iter().map(|folder| kind(folder.join(&name))));
+            sightings.extend(folders.iter().map(|folder| kind(folder.join(name))));
         }
         sightings
     }
