@@ -59,7 +59,8 @@ pub fn run_as_root(sh: &Shell, targets: &[&str], variables: &[(&str, String)], f
 
 /// Cargo's runner, as a TOML array. sudo clears the environment, so the variables that tests read are named again.
 fn sudo_runner(variables: &[(&str, String)]) -> String {
-    let is_read = |name: &str| matches!(name, "CI" | "RUST_BACKTRACE") || name.starts_with("CGDEV_TEST_");
+    let is_read =
+        |name: &str| matches!(name, "CI" | "RUST_BACKTRACE" | "ACCEPT_ADDITIONS") || name.starts_with("CGDEV_TEST_");
     let inherited = env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let given = variables.iter().map(|(name, value)| ((*name).to_owned(), value.clone()));
     let kept = inherited.filter(|(name, _)| is_read(name)).chain(given).map(|(name, value)| format!("{name}={value}"));

@@ -7,7 +7,7 @@ use cgdev_tests::Sandbox;
 
 use crate::disk::Stored;
 use crate::fault::{Fault, Run};
-use crate::footprint::Footprint;
+use crate::footprint::{Footprint, pinned};
 use crate::observer::{Observer, State};
 use crate::operation::Operation;
 use crate::plans::Plan;
@@ -75,16 +75,7 @@ impl Trial<'_> {
         let run = self.observer.watch(&mut self.rig, caller, operation, faults)?;
         let (answer, state) = (&run.answer, self.observer.state(&mut self.rig));
         match answer.code {
-            0 => {
-                // The pin of a cgroup that is gone confines nobody, so it may be left for recovery.
-                let links = if run.has_failed("unlink") && self.old.open == self.new.open {
-                    state.links
-                } else {
-                    self.new.links
-                };
-                self.check_is_durably(&State { links, ..self.new.clone() })
-                    .with_context(|| format!("a false success: {answer}"))?;
-            }
+            0 => self.check_is_made().with_context(|| format!("a false success: {answer}"))?,
             _ if !run.has_suffered() => bail!("it fails with no fault: {answer}"),
             2 | 3 if self.shape == Shape::CatchingUp => ensure!(state.open[1] == self.old.open[1], "{answer}"),
             2 | 3 => {
@@ -106,14 +97,14 @@ impl Trial<'_> {
     fn go_on(&mut self, operation: &Operation, mut code: i32, retries: bool) -> Result<()> {
         if retries {
             let answer = self.observer.watch(&mut self.rig, Caller::Library, operation, &[])?.answer;
-            match (answer.code, operation) {
+            match answer.code {
                 // The first attempt may have released the claim, or pruned the cgroup.
-                (0 | 2, _) => {
+                0 | 2 => {
                     ensure!(answer.code == 0 || code != 3, "trying again gives {answer}");
-                    self.check_is_durably(self.new).with_context(|| format!("trying again gives {answer}"))?;
+                    self.check_is_made().with_context(|| format!("trying again gives {answer}"))?;
                     code = 0;
                 }
-                (3, _) if code != 3 && answer.text.contains("unknown outcome") => {}
+                3 if code != 3 && answer.text.contains("unknown outcome") => {}
                 _ => bail!("trying again gives {answer}"),
             }
         }
@@ -143,6 +134,13 @@ impl Trial<'_> {
         self.rig.ok(persist("later", "0"));
         let state = self.observer.state(&mut self.rig);
         self.check_is_durably(&state).context("after a later change")
+    }
+
+    fn check_is_made(&mut self) -> Result<()> {
+        // The pin of a cgroup that is gone confines nobody, so it may be left for recovery.
+        let only_prunes = self.old.filters == self.new.filters && self.old.links > self.new.links;
+        let links = if only_prunes { pinned(self.rig.sandbox).len() } else { self.new.links };
+        self.check_is_durably(&State { links, ..self.new.clone() })
     }
 
     fn check_is_durably(&mut self, expected: &State) -> Result<()> {
