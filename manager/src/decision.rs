@@ -70,11 +70,20 @@ impl Decision {
         let (target, device) = (quoted(cgroup), quoted(format_args!("{} {}", self.node, self.access)));
         Some(match (self.answer, self.filter.tool, &self.reason) {
             (Answer::Allowed, ..) => return None,
+            (Answer::Unknown, ..) if self.filter.name == "cgdev" => {
+                "another version of cgdev may have attached it; see whether `type -a cgdev` finds two".to_owned()
+            }
             (Answer::Unknown, ..) => {
                 format!("`cgdev adopt {target} --oci config.json` replaces that filter with the file's list")
             }
+            (_, Tool::Cgdev, Some(Reason::Edit { owner, .. })) if *owner == crate::Owner::repair() => {
+                format!("a repair left that deny; `set` the policy again, then `cgdev remove {target} --owner repair`")
+            }
             (_, Tool::Cgdev, Some(Reason::Edit { owner, .. })) => {
                 format!("`cgdev allow {target} {device} --owner {}` lifts that deny", quoted(owner))
+            }
+            (_, Tool::Cgdev, Some(Reason::Fence)) => {
+                format!("{target} has only the accelerators that it claims; `cgdev devices` shows which are free")
             }
             (_, Tool::Cgdev, Some(_)) => format!("`cgdev allow {target} {device}` allows it"),
             (_, Tool::Cgdev, None) => {

@@ -152,12 +152,15 @@ impl Error {
     /// What an operator can do about it, in the command's terms.
     pub fn hint(&self) -> Option<String> {
         let hint = match self {
+            Self::Unmet(_) if matches!(self.shortfalls().next(), Some(Shortfall::Held { .. })) => {
+                "wait longer, or end them with --kill; one that outlasts that is stuck in the kernel"
+            }
             Self::Unmet(_) | Self::Unconfirmed(_) => return self.shortfalls().find_map(Shortfall::hint),
             Self::RootCgroup => "pass --allow-root if that is what you want",
             Self::NoDevice(_) => {
-                "if its driver is yet to be loaded, a rule (but no claim) can wait for it with --optional"
+                "check the name; if only its driver is missing, set, allow and deny can wait for it with --optional"
             }
-            Self::NoClaim(_) => "`cgdev claims` lists them",
+            Self::NoClaim(_) => "give an ID from `cgdev claims`",
             Self::NoPrivilege => "run it with sudo",
             Self::UserNamespace => "manage the cgroup from the host",
             Self::NoCgroup2(_) => "mount one (`mount -t cgroup2 none DIR`), or name it with --cgroup-root",

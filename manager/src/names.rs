@@ -177,7 +177,9 @@ impl<'a> Resolver<'a> {
         match opened {
             Ok(fd) => Ok(fd.into()),
             Err(Errno::ENOENT | Errno::ENOTDIR) => {
-                Err(Error::NoDevice(format!("{} does not exist", Text(path.display()))))
+                let within =
+                    (sysroot != Path::new("/")).then(|| format!(" in the sysroot {}", Text(sysroot.display())));
+                Err(Error::NoDevice(format!("{} does not exist{}", Text(path.display()), within.unwrap_or_default())))
             }
             Err(errno @ (Errno::ELOOP | Errno::ENAMETOOLONG)) => {
                 Err(Error::invalid(format_args!("{} is no usable path: {}", Text(path.display()), errno.desc())))

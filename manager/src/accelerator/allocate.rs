@@ -58,6 +58,9 @@ fn verb(count: u64) -> &'static str {
 }
 
 fn lines(obstacles: &[Obstacle]) -> String {
+    if obstacles.is_empty() {
+        return "\n  no other claim is in the way: this host has too few".to_owned();
+    }
     obstacles.iter().map(|obstacle| format!("\n  {obstacle}")).collect()
 }
 

@@ -42,7 +42,7 @@ impl FromStr for Request {
         }
         let text = text.trim();
         let (kind, model, count) = match text.split(':').map(str::trim).collect::<Vec<_>>()[..] {
-            [kind] => (kind, None, "1"),
+            [kind] if !kind.starts_with('/') => (kind, None, "1"),
             [kind, count] => (kind, None, count),
             [kind, model, count] if is_model(model) => (kind, Some(model.to_owned()), count),
             _ => return Err(NameError::Request(text.to_owned())),

@@ -76,7 +76,7 @@ impl Manager {
         {
             return Err(Error::invalid(format_args!(
                 "systemd would put its filter back on {0}, and only scopes are handed over; drop DevicePolicy= and \
-                 DeviceAllow= from the unit, then use `cgdev set unit:{0} --persist`",
+                 DeviceAllow= from the unit, and give it `ExecStartPre=+cgdev set unit:%n ...`",
                 unit.name
             )));
         }

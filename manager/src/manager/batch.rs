@@ -8,10 +8,11 @@ use rustc_hash::FxHashMap;
 
 use super::Manager;
 use super::blockers::Scope;
+use super::claimants::trespasses;
 use super::plan::{Plan, Step};
 use crate::ledger::{Goal, Transaction, Update};
 use crate::outcome::Versions;
-use crate::{CgroupPath, Change, Damage, Error, LimitError, Outcome, Result, Shortfall, Verdict, Warning};
+use crate::{CgroupPath, Change, Damage, Error, LimitError, Name, Outcome, Result, Shortfall, Verdict, Warning};
 
 /// One cgroup's entry as the changes of a batch go by.
 struct Draft {
@@ -124,7 +125,16 @@ impl Manager {
         let updates = updates(drafts)?;
         transaction.commit(&updates, None)?;
         transaction.prune(&gone).map_err(|error| Error::Incomplete(error.to_string()))?;
+        let mut claimants = None;
         for ((plan, outcome), &place) in plans.iter().zip(&mut outcomes).zip(&positions) {
+            let fenced = outcome.versions.after.as_ref().is_some_and(|entry| entry.rules.fence.is_some());
+            // Finding the claimants goes over the whole store, which an allow that has nothing to do with them is spared.
+            if let Step::Edit { verdict: Verdict::Allow, rules, .. } = &plan.step
+                && (fenced || rules.iter().any(|rule| matches!(rule.name(), Some(Name::Accelerator(_)))))
+            {
+                let claimants = claimants.get_or_insert_with(|| transaction.live_claimants());
+                outcome.warnings.extend(trespasses(claimants, &plan.path, rules));
+            }
             outcome.unrestricted = updates[place].goal().is_none_or(|goal| goal.table.is_unrestricted());
             self.judge(&transaction, plan, &updates[place], outcome);
         }

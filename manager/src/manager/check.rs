@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::Manager;
 use crate::decision::{first_node, is_whiteout, requests};
 use crate::names::Resolver;
+use crate::runtime::root::ContainerDev;
 use crate::{
     Access, Answer, CgroupPath, Decision, Designation, Device, Name, Result, Selector, Status, Target, Text, Verdict,
     Warning,
@@ -56,6 +57,14 @@ impl Manager {
             Some(Name::Path(path)) => obstacles(&resolver, Path::new(path), access, &target),
             _ => Vec::new(),
         };
+
+        if let (Target::Pid(_) | Target::Container(_), Some(Name::Path(path))) = (&target, name)
+            && let Some(node) = parts.first().and_then(|part| part.0.node())
+            && ContainerDev::of_cgroup(&cgroup).is_ok_and(|dev| matches!(dev.existing(Path::new(path), node), Ok(None)))
+        {
+            let path = Text(path);
+            warnings.push(Warning::note(format_args!("the container has no {path}; `allow --create-nodes` makes it")));
+        }
 
         let transaction = self.reading()?;
         let filters = self.ledger.readings.in_force(&cgroup, None)?;

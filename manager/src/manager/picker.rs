@@ -81,6 +81,9 @@ impl<'a> Picker<'a> {
             let (filter, (_, request)) =
                 filters.iter().find_map(|it| Some((it, it.refusal((*node).into(), &requests)?)))?;
             let decision = filter.decide(*node, request, self.transaction.rules_behind(filter).ok().flatten().as_ref());
+            if decision.reason == Some(Reason::Fence) {
+                return Some(format!("{decision}; claim on a parent or on its children, not on both"));
+            }
             Some(format!("{decision}{}", decision.hint().map(|hint| format!("; {hint}")).unwrap_or_default()))
         })
     }

@@ -60,6 +60,13 @@ impl Manager {
                     format_args!("its policy is rebuilt from its filter{reserved}"),
                 );
             }
+            if entry.rules.edits.contains_key(&Owner::repair()) {
+                tracing::warn!(
+                    "{} has denies of the owner `repair`, which block allows and claims; once it has been `set` \
+                     again, drop them with `cgdev remove --owner repair`",
+                    entry.path
+                );
+            }
             // A sound entry is written too, since the copy that is kept by path may be what was lost.
             mended.push(Update::write(id, entry)?);
         }

@@ -190,3 +190,14 @@ fn nodes_are_made_for_a_repeated_claim_too_and_go_with_it() {
     cgdev!(sandbox, "release", "job").ok();
     assert!(!is_made());
 }
+
+#[test]
+fn sharing_a_claimed_gpu_or_keeping_an_unknown_claim_draws_a_warning() {
+    let (sandbox, _host) = demo!(Gpus);
+    let (job, other) = (sandbox.cgroup("job"), sandbox.cgroup("other"));
+    cgdev!(sandbox, "claim", &job, "nvidia.com/gpu=0", "--id", "train", "--owner", "agent").ok();
+    cgdev!(sandbox, "allow", &other, "nvidia.com/gpu=0").ok().says(format!("held by {} (claim train)", job.path()));
+    cgdev!(sandbox, "allow", &other, "nvidia.com/gpu=1").ok().omits("held by");
+    cgdev!(sandbox, "allow", job.child("step"), "nvidia.com/gpu=0").ok().omits("held by");
+    cgdev!(sandbox, "release", "--owner", "agent", "--keep", "trian", "--dry-run").ok().says("no claim `trian`");
+}

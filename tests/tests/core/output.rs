@@ -107,3 +107,11 @@ fn a_reader_that_has_gone_away_does_not_turn_a_change_into_a_failure() {
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     assert!(!sandbox.probe(&job).allows("c 60:1"));
 }
+
+#[test]
+fn set_warns_of_a_default_that_nobody_chose() {
+    let sandbox = sandbox!();
+    let job = sandbox.cgroup("job");
+    cgdev!(sandbox, "set", job, "--deny", "/dev/zero").ok().says("for /dev/null too");
+    cgdev!(sandbox, "set", job, "--default", "deny", "--allow", "/dev/zero").ok().omits("warning");
+}

@@ -161,3 +161,14 @@ fn what_has_no_place_for_a_node_is_refused_and_a_dry_run_makes_none() {
 
     assert!(is_empty(&container.path("/dev")));
 }
+
+#[test]
+fn check_says_when_the_container_lacks_the_node() {
+    let mut sandbox = sandbox!();
+    let container = Container::start(&mut sandbox, "");
+    let check = || cgdev!(sandbox, "check", format!("pid:{}", container.process.pid()), "/dev/a").ok();
+    cgdev!(sandbox, "allow", &container.cgroup, "/dev/a").ok();
+    check().says("the container has no /dev/a");
+    cgdev!(sandbox, "allow", &container.cgroup, "/dev/a", "--create-nodes").ok();
+    check().omits("has no");
+}

@@ -77,7 +77,19 @@ pub(super) struct RemoveArgs {
 }
 
 pub(super) fn set(context: &Context, args: SetArgs) -> Result<Exit> {
-    apply(context, Change::set(args.target, args.policy.policy(Policy::new(Verdict::Deny))?))
+    let policy = args.policy.policy(Policy::new(Verdict::Deny))?;
+    let forgets_default = !args.policy.has_start() && !policy.audit && !policy.rules.is_empty();
+    // systemd sets that variable for a unit's own commands.
+    let forgets_restarts =
+        matches!(args.target, Target::Unit(_)) && !policy.persist && std::env::var_os("INVOCATION_ID").is_none();
+    let exit = apply(context, Change::set(args.target, policy))?;
+    if forgets_default {
+        context.out.warn("the default is deny, for /dev/null too: see --preset standard and --default");
+    }
+    if forgets_restarts {
+        context.out.warn("a unit that starts again has only a persistent policy, or one from its own ExecStartPre=");
+    }
+    Ok(exit)
 }
 
 pub(super) fn allow(context: &Context, args: AllowArgs) -> Result<Exit> {

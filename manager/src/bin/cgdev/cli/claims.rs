@@ -100,13 +100,19 @@ pub(super) fn claims(context: &Context, args: &ClaimsArgs) -> Result<Exit> {
 
 pub(super) fn release(context: &Context, args: &ReleaseArgs) -> Result<Exit> {
     let manager = context.manager()?;
+    if !args.keep.is_empty() {
+        let claims = manager.claims()?;
+        for id in args.keep.iter().filter(|id| claims.iter().all(|claim| claim.id.as_str() != id.trim())) {
+            context.out.warn(format_args!("there is no claim `{}` to keep", Text(id)));
+        }
+    }
     let ended = match (&args.id, &args.owner) {
         (_, Some(owner)) => manager.release_all(owner, &args.keep.iter().map(String::as_str).collect::<Vec<_>>())?,
         (id, None) => vec![manager.release(id.as_deref().unwrap_or_default())?],
     };
     context.out.print(&json!({ "released": ended }), |page| {
-        if ended.is_empty() {
-            page.line("no claim was left to release");
+        if let Some(owner) = args.owner.as_ref().filter(|_| ended.is_empty()) {
+            page.line(format_args!("owner {owner} has no claim to release"));
         }
         for claim in &ended {
             page.line(format_args!(

@@ -155,10 +155,10 @@ pub(super) fn check(context: &Context, args: &CheckArgs) -> Result<Exit> {
                 "  no filter is in force on it"
             });
         }
-        deciding()
-            .find_map(|decision| decision.hint())
-            .into_iter()
-            .for_each(|hint| page.line(format_args!("  hint: {hint}")));
+        let mut hints: Vec<_> = deciding().filter_map(|decision| decision.hint()).collect();
+        let mut seen = std::collections::BTreeSet::new();
+        hints.retain(|hint| seen.insert(hint.clone()));
+        hints.iter().for_each(|hint| page.line(format_args!("  hint: {hint}")));
     });
     super::changes::warn(context, &check.warnings);
     Ok(match check.answer {

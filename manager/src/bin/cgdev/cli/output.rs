@@ -153,6 +153,10 @@ pub(super) fn usage_error(mut error: clap::Error) -> ExitCode {
             error.remove(ContextKind::Suggested);
         }
     }
+    // Its usage line would list every flag that a variable sets, as if those were required too.
+    if error.kind() == clap::error::ErrorKind::MissingRequiredArgument {
+        error.remove(ContextKind::Usage);
+    }
     let message = error.to_string();
     let _ = io::stderr().write_all(message.as_bytes());
 
