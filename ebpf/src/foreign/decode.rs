@@ -55,7 +55,7 @@ pub fn program(bytes: &[u8]) -> Result<Vec<Instruction>, Unreadable> {
         return Err(Unreadable::Instruction(slots.len()));
     }
 
-    let mut program = Vec::with_capacity(slots.len());
+    let (mut program, mut second_halves) = (Vec::with_capacity(slots.len()), Vec::new());
     let mut slots = slots.iter().enumerate().map(|(index, bytes)| Slot::new(index, bytes));
     while let Some(slot) = slots.next() {
         if slot.dst == HIDDEN || slot.src == HIDDEN {
@@ -66,6 +66,7 @@ pub fn program(bytes: &[u8]) -> Result<Vec<Instruction>, Unreadable> {
         }
         if slot.code == BPF_LD | BPF_IMM | BPF_DW {
             program.extend([slot.wide_constant(slots.next())?, Instruction::Jump(slot.index + 2)]);
+            second_halves.push(slot.index + 1);
             continue;
         }
         let instruction = match slot.class() {
@@ -78,7 +79,14 @@ pub fn program(bytes: &[u8]) -> Result<Vec<Instruction>, Unreadable> {
         };
         program.push(instruction.ok_or_else(|| slot.malformed())?);
     }
-    Ok(program)
+    // The second half of a wide constant is no instruction, whatever stands in for it here.
+    let is_half = |target: &usize| second_halves.binary_search(target).is_ok();
+    let stray = program.iter().position(|instruction| match instruction {
+        Instruction::Jump(target) => is_half(target),
+        Instruction::Branch { then, otherwise, .. } => is_half(then) || is_half(otherwise),
+        _ => false,
+    });
+    stray.map_or(Ok(program), |index| Err(Unreadable::Instruction(index)))
 }
 
 /// The fields of a `struct bpf_insn`, and its place in the program.

@@ -51,6 +51,14 @@ fn unknown_instructions_and_jumps_before_the_start_are_malformed() {
 }
 
 #[test]
+fn a_jump_into_a_wide_constant_is_malformed() {
+    for code in [BPF_JA, BPF_JEQ, BPF_JNE] {
+        let body = [&[imm(BPF_JMP | code, MAJOR, 0).off(1)], &wide_constant(6, 1)[..]].concat();
+        assert_eq!(reason(&body), Unreadable::Instruction(BODY));
+    }
+}
+
+#[test]
 fn values_from_outside_the_request_and_the_program_are_unknown() {
     for insn in [
         load(BPF_W, 6, 1, 12),
