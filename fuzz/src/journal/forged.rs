@@ -1,0 +1,97 @@
+//! Sound frames around any payloads, as a faulty or a later version might write them.
+//!
+//! An input is payloads with a separator between them. Those before the first empty one are the snapshot's.
+
+use std::fs;
+use std::path::Path;
+
+use cgdev_state::checkpoint::{Record, Store, StoreError};
+
+use super::history::{self, BATCH, COMPACT, PUT, REMOVE};
+use super::{Contents, FILES, assert_sound, check_it_goes_on, open};
+
+/// Unlike a length, it survives an insertion. No seed has it in a payload.
+const SEPARATOR: &[u8] = b"\xfe\xfd|";
+const HEAD: usize = 16;
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let seed = |steps: &[u8]| {
+        let folder = crate::scratch();
+        history::write(folder.path(), steps);
+        let files = FILES.map(|name| fs::read(folder.path().join(name)).unwrap_or_default());
+        files.each_ref().map(|file| payloads(file)).join(&&[][..]).join(SEPARATOR)
+    };
+    vec![seed(&[PUT | 0x24]), seed(&[PUT | 0x14, COMPACT, REMOVE | 0x04]), seed(&[COMPACT, BATCH])]
+}
+
+pub fn check(folder: &Path, input: &[u8]) {
+    let mut payloads = split(input).into_iter();
+    let snapshot: Vec<_> = payloads.by_ref().take_while(|payload| !payload.is_empty()).flat_map(frame).collect();
+    for (name, bytes) in FILES.into_iter().zip([snapshot, payloads.flat_map(frame).collect()]) {
+        if !bytes.is_empty() {
+            fs::write(folder.join(name), bytes).unwrap();
+        }
+    }
+    let mut store = Store::new(folder);
+    match store.refresh() {
+        Err(StoreError::NewerFormat { .. }) => return assert_eq!(store.keys(), []),
+        read => read.unwrap(),
+    }
+
+    let mut read = Contents::of(&store);
+    read.entries.retain(|_, entry| entry.is_some());
+    let (claimants, mut copy) = (store.claimants(), Record::default());
+    for (key, entry) in &read.entries {
+        let entry = entry.as_ref().unwrap();
+        // These are read without the rules, by decoders of their own.
+        assert_eq!((store.path(key), store.persistent_key(key)), (Some(entry.path.clone()), entry.persistent_key()));
+        assert_eq!(claimants.contains(key), !entry.claims.is_empty());
+        if let Ok(table) = entry.rules.table() {
+            let rules = entry.rules.rules().flat_map(|(_, rule)| rule.selectors());
+            for (node, access) in rules.filter_map(|(selector, access)| Some((selector.node()?, access))) {
+                assert_eq!(
+                    table.passes(node, access),
+                    entry.rules.explain(node, access).verdict() == cgdev_state::Verdict::Allow
+                );
+            }
+        }
+        copy.put(key.clone(), Some(entry));
+    }
+    copy.put_host(read.host.clone());
+
+    // What decodes is written and read again unchanged.
+    let elsewhere = folder.join("copy");
+    fs::create_dir(&elsewhere).unwrap();
+    let mut other = open(&elsewhere);
+    other.create().unwrap();
+    other.append(copy).unwrap();
+    assert_sound(&open(&elsewhere), &read);
+
+    check_it_goes_on(folder, store);
+}
+
+/// Follows the format's description, and shares no code with the store.
+fn frame(payload: &[u8]) -> Vec<u8> {
+    let head = [*b"\xff\0cg", (payload.len() as u32).to_le_bytes(), crc32fast::hash(payload).to_le_bytes()].concat();
+    [&head[..], &crc32fast::hash(&head).to_le_bytes(), payload].concat()
+}
+
+fn payloads(mut file: &[u8]) -> Vec<&[u8]> {
+    let mut payloads = Vec::new();
+    while let Some((head, rest)) = file.split_first_chunk::<HEAD>() {
+        let payload;
+        (payload, file) = rest.split_at(u32::from_le_bytes(head.as_chunks().0[1]) as usize);
+        payloads.push(payload);
+    }
+    payloads
+}
+
+fn split(mut input: &[u8]) -> Vec<&[u8]> {
+    let mut parts = Vec::new();
+    while let Some(end) = input.windows(SEPARATOR.len()).position(|window| window == SEPARATOR) {
+        parts.push(&input[..end]);
+        input = &input[end + SEPARATOR.len()..];
+    }
+    parts.push(input);
+    parts
+}
