@@ -1,3 +1,7 @@
+mod folder;
+mod tails;
+mod upkeep;
+
 use std::fs;
 use std::time::Duration;
 

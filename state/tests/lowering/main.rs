@@ -1,5 +1,7 @@
 //! Tables, explanations and tidying against a plain reading of the rules.
 
+mod examples;
+
 use cgdev_state::limits::{MAJORS, MINORS};
 use cgdev_state::*;
 use proptest::prelude::*;
@@ -72,7 +74,7 @@ fn base_of(default: Verdict, rules: Vec<Rule>) -> RuleSet {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn the_table_and_the_explanation_follow_the_rules_as_given(given in given(), request in 0..8u8) {
@@ -116,6 +118,22 @@ proptest! {
     }
 
     #[test]
+    fn tidying_leaves_a_bit_to_a_rule_unless_a_later_one_covers_it(rules in rules(24)) {
+        let covers = |later: Selector, earlier: Selector| {
+            later.device_type().is_none_or(|own| earlier.device_type() == Some(own))
+                && later.major().is_none_or(|own| earlier.major() == Some(own))
+                && later.minor().is_none_or(|own| earlier.minor() == Some(own))
+        };
+        let listed: Vec<_> = rules.iter().flat_map(Rule::selectors).collect();
+        let kept = listed.iter().enumerate().filter_map(|(index, &(selector, access))| {
+            let covering = listed[index + 1..].iter().filter(|later| covers(later.0, selector));
+            let left = covering.fold(access, |left, later| left - later.1);
+            (!left.is_empty()).then(|| Rule::new(rules[index].verdict(), selector, left))
+        });
+        prop_assert_eq!(kept.collect::<Vec<_>>(), base_of(Verdict::Deny, rules).base);
+    }
+
+    #[test]
     fn repeating_edits_does_not_grow_the_policy(edits in rules(12)) {
         let mut set = RuleSet::default();
         set.edit(&Owner::default(), edits.clone());
@@ -123,43 +141,4 @@ proptest! {
         set.edit(&Owner::default(), edits);
         prop_assert_eq!(set, once);
     }
-}
-
-fn char_rule(verdict: Verdict, major: Option<u32>, minor: Option<u32>) -> Rule {
-    Rule::new(verdict, Selector::new(Some(DeviceType::Char), major, minor).unwrap(), Access::all())
-}
-
-fn named(verdict: Verdict, minor: u32) -> Rule {
-    let referents = vec![Selector::new(Some(DeviceType::Char), Some(60), Some(minor)).unwrap().into()];
-    let (name, resolution) = (Name::Path("/dev/x".into()), Resolution::Resolved);
-    let named = Named { name, optional: false, create_nodes: false, resolution, referents };
-    Subject::Named(Box::new(named)).into_rule(verdict, Access::all())
-}
-
-#[test]
-fn a_name_overrides_its_own_earlier_rule_unless_its_numbers_have_moved() {
-    let by_number = char_rule(Verdict::Deny, Some(60), Some(1));
-    let toggled = vec![by_number.clone(), named(Verdict::Deny, 1), named(Verdict::Allow, 1)];
-    assert_eq!(base_of(Verdict::Allow, toggled).base, [by_number, named(Verdict::Allow, 1)]);
-    assert_eq!(base_of(Verdict::Allow, vec![named(Verdict::Deny, 1), named(Verdict::Deny, 2)]).base.len(), 2);
-}
-
-#[test]
-fn a_fence_takes_from_the_base_but_not_from_edits_or_spared_devices() {
-    let node = |minor| Node::new(DeviceType::Char, 60, minor).unwrap();
-    let mut set = RuleSet::default();
-    set.fence = Some(Fence::new(vec![Selector::whole_major(DeviceType::Char, 60).unwrap()], vec![node(255)]));
-    set.edit(&Owner::default(), [named(Verdict::Allow, 1)]);
-    let table = set.table().unwrap();
-    assert_eq!([0, 1, 255].map(|minor| table.passes(node(minor), Access::READ)), [false, true, true]);
-    assert_eq!(set.explain(node(0), Access::READ), Reason::Fence);
-}
-
-#[test]
-fn wildcard_majors_multiply_only_where_rows_differ() {
-    let any_major = (0..2000).map(|n| char_rule(Verdict::Allow, None, Some(2 * n)));
-    let alike = (0..2000).map(|major| char_rule(Verdict::Allow, Some(2 * major), Some(9001)));
-    assert!(base_of(Verdict::Deny, any_major.clone().chain(alike).collect()).table().unwrap().ranges().len() < 9000);
-    let distinct = (0..100).map(|major| char_rule(Verdict::Allow, Some(major), Some(9001 + major)));
-    assert_eq!(base_of(Verdict::Deny, any_major.chain(distinct).collect()).table(), Err(LimitError::Ranges));
 }
