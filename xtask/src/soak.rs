@@ -1,0 +1,30 @@
+//! `cargo xtask soak`: builds the daemon and the program in `tests/src/bin/soak`, and runs that as root.
+
+use anyhow::Result;
+use xshell::cmd;
+
+use crate::{system, workspace};
+
+/// How long to soak, and in which build.
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many containers come and go after the warm-up
+    #[arg(long, default_value_t = 100_000)]
+    cycles: u32,
+    /// Use the debug build, which the tests share
+    #[arg(long)]
+    debug: bool,
+}
+
+pub fn run(Args { cycles, debug }: Args) -> Result<()> {
+    let (sh, cargo) = (workspace::shell()?, workspace::cargo());
+    // Each selection is that of the profile's other tasks, so that nothing is compiled twice.
+    let (profile, selection): (_, &[_]) = if debug {
+        ("debug", &["--workspace"])
+    } else {
+        ("release", &["--release", "-p", "cgdev", "-p", "cgdev-tests"])
+    };
+    cmd!(sh, "{cargo} build {selection...} --bin cgdev --bin probe --bin soak").run()?;
+    let soak = system::as_root(&sh, workspace::target_dir().join(profile).join("soak"));
+    Ok(soak.args(["--cycles", &cycles.to_string()]).run()?)
+}
