@@ -21,6 +21,6 @@ fn generate(mut config: prost_build::Config) -> Result {
     let out = std::path::PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out.join("api.bin"), api.encode_file_descriptor_set())?;
 
-    config.service_generator(tonic_prost_build::configure().service_generator());
+    config.service_generator(tonic_prost_build::configure().codec_path("crate::codec::Bounded").service_generator());
     Ok(config.compile_fds(protox::compile(["cgdev/v1/checkpoint.proto", "cgdev/v1/api.proto"], ["proto"])?)?)
 }

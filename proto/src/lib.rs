@@ -3,6 +3,13 @@
 //! With the feature `api` there is also a client of the daemon:
 //! `v1::manager_client::ManagerClient::connect("unix:///run/cgdev/cgdev.sock")`.
 
+#[cfg(feature = "api")]
+mod codec;
+
+/// The most changes in one `Apply` call.
+#[cfg(feature = "api")]
+pub const MAX_CHANGES: usize = 20_000;
+
 /// The package `cgdev.v1`.
 #[allow(missing_docs, reason = "the .proto files comment only what a name does not say")]
 pub mod v1 {

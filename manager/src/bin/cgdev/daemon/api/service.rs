@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use cgdev::{Condition, Disposition, Error, Owner, Result, Target};
+use cgdev_proto::MAX_CHANGES;
 use cgdev_proto::v1::release_claims_request::Which;
 use cgdev_proto::v1::{self, manager_server};
 use tonic::codegen::BoxStream;
@@ -16,9 +17,6 @@ use super::requests::{self, all, lane_of, one, unless_empty};
 use super::status::{Replies, refusal};
 use crate::daemon::Daemon;
 
-/// The most changes in a batch.
-const LARGEST_BATCH: usize = 20_000;
-
 type Reply<T> = Result<Response<T>, Status>;
 
 pub(super) struct Service(pub(super) Arc<Daemon>);
@@ -28,11 +26,11 @@ impl manager_server::Manager for Service {
     async fn apply(&self, request: Request<v1::ApplyRequest>) -> Reply<v1::ApplyResponse> {
         match request.get_ref().changes.len() {
             0 => return Err(refusal(Code::InvalidArgument, "the request has no change")),
-            1..=LARGEST_BATCH => {}
+            1..=MAX_CHANGES => {}
             _ => {
                 return Err(refusal(
                     Code::ResourceExhausted,
-                    format_args!("a batch has at most {LARGEST_BATCH} changes"),
+                    format_args!("a batch has at most {MAX_CHANGES} changes"),
                 ));
             }
         }
