@@ -125,7 +125,9 @@ fn a_dry_recovery_reports_a_deny_that_lost_its_name() {
 #[test]
 fn each_change_is_one_log_line_that_says_who_asked() {
     let sandbox = sandbox!();
-    let (job, daemon) = (sandbox.cgroup("job\x1b[2J"), Daemon::start(&sandbox));
+    // As it is inherited from a unit whose own output goes to the journal.
+    let invocation = crate::running::invocation(&sandbox).env("JOURNAL_STREAM", "1:1");
+    let (job, daemon) = (sandbox.cgroup("job\x1b[2J"), Daemon::start_as(&sandbox, invocation));
     daemon.apply([set(&job, &[]), allow(&job, "c 60:1")]).unwrap();
     daemon.apply([allow(&job, "forged\nuid=0 pid=1")]).unwrap_err();
     let (log, who) = (daemon.process.stderr(), format!(" uid=0 pid={} comm=", std::process::id()));

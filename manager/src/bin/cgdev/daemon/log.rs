@@ -17,9 +17,15 @@ const QUIET: Duration = Duration::from_secs(600);
 const MOST_REMEMBERED: usize = 256;
 
 pub(super) fn start() {
-    let lines = Lines { to_journal: std::env::var_os("JOURNAL_STREAM").is_some(), warned: Mutex::default() };
+    let lines = Lines { to_journal: stderr_is_the_journal(), warned: Mutex::default() };
     let log = tracing_subscriber::fmt().with_max_level(Level::INFO).with_writer(std::io::stderr);
     let _ = log.log_internal_errors(false).event_format(lines).try_init();
+}
+
+/// The variable is inherited by all that a unit starts, wherever their output goes, so it names the stream.
+fn stderr_is_the_journal() -> bool {
+    let own = nix::sys::stat::fstat(std::io::stderr()).map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
+    own.is_ok_and(|own| std::env::var("JOURNAL_STREAM").is_ok_and(|stream| stream == own))
 }
 
 /// An error, and its cure if one is known.
