@@ -78,3 +78,17 @@ fn holder(file: &File) -> Option<String> {
     let name = procfs::process::Process::new(pid).and_then(|process| process.stat()).ok()?.comm;
     Some(format!("process {pid} ({name})"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_descriptor_that_a_forked_child_inherits_does_not_keep_the_lock() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let held = Lock::acquire(folder.path(), Duration::ZERO).unwrap().unwrap();
+        let _inherited = held.0.try_clone().unwrap();
+        drop(held);
+        assert!(Lock::acquire(folder.path(), Duration::ZERO).is_ok());
+    }
+}
