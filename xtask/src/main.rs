@@ -1,18 +1,24 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
+mod bench;
 mod build_ebpf;
 mod demo;
+mod dist;
+mod faults;
+mod fuzz;
 mod gpu_test;
+mod install_test;
+mod judge;
+mod mutants;
+mod power_loss;
+mod soak;
 mod system;
 mod test;
 mod vm;
 mod workspace;
 
-use std::ffi::OsString;
-
 use anyhow::Result;
 use clap::Parser;
-use xshell::cmd;
 
 /// Development tasks of cgdev. Each takes root through sudo for just the steps that need it.
 #[derive(Parser)]
@@ -26,13 +32,24 @@ enum Task {
     VmTest(vm::Args),
     /// Try cgdev on a real NVIDIA GPU, whose settings it only reads
     GpuTest(gpu_test::Args),
-    /// Measure changes and opens, in a release build
-    #[command(disable_help_flag = true)]
-    Bench {
-        /// Passed on to the benchmark
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        args: Vec<OsString>,
-    },
+    /// Fail, and crash at, every system call of every kind of change
+    Faults(faults::Args),
+    /// Kill a guest in a stream of changes, and look for what it acknowledged
+    PowerLoss(power_loss::Args),
+    /// Compare verdicts with cgroup v1's devices controller and with runc, in a guest
+    Judge(judge::Args),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Args),
+    /// Check that the tests notice changes to policy lowering and the journal
+    Mutants(mutants::Args),
+    /// Run many container life cycles through the daemon, and look for leaks
+    Soak(soak::Args),
+    /// Build a Debian package and a tarball
+    Dist(dist::Args),
+    /// Try each way to install or embed cgdev, outside the checkout
+    InstallTest(install_test::Args),
+    /// Measure cgdev against its goals and against runc, in a release build
+    Bench(bench::Args),
     /// Rebuild the reporter's checked-in object
     BuildEbpf(build_ebpf::Args),
 }
@@ -43,13 +60,15 @@ fn main() -> Result<()> {
         Task::Test(args) => test::run(args),
         Task::VmTest(args) => vm::run(args),
         Task::GpuTest(args) => gpu_test::run(args),
-        Task::Bench { args } => bench(&args),
+        Task::Faults(args) => faults::run(args),
+        Task::PowerLoss(args) => power_loss::run(args),
+        Task::Judge(args) => judge::run(args),
+        Task::Fuzz(args) => fuzz::run(args),
+        Task::Mutants(args) => mutants::run(args),
+        Task::Soak(args) => soak::run(args),
+        Task::Dist(args) => dist::run(args),
+        Task::InstallTest(args) => install_test::run(args),
+        Task::Bench(args) => bench::run(args),
         Task::BuildEbpf(args) => build_ebpf::run(args),
     }
-}
-
-fn bench(args: &[OsString]) -> Result<()> {
-    let (sh, cargo) = (workspace::shell()?, workspace::cargo());
-    cmd!(sh, "{cargo} build --release -p cgdev -p cgdev-tests --bins").run()?;
-    Ok(system::as_root(&sh, workspace::target_dir().join("release/bench")).args(args).run()?)
 }
