@@ -166,3 +166,10 @@ fn a_rule_for_the_last_minor_starts_no_range_past_it() {
     let table = base_of(Verdict::Deny, vec![on_minor(Verdict::Allow, MINORS - 1)]).table().unwrap();
     assert_eq!(table.ranges().iter().map(|range| range.0).max(), Some(MINORS - 1));
 }
+
+#[test]
+fn a_search_among_block_devices_stops_before_the_first_character_major() {
+    let table = base_of(Verdict::Allow, vec![char_rule(Verdict::Deny, Some(0), None)]).table().unwrap();
+    let blocks = Selector::new(Some(DeviceType::Block), None, None).unwrap();
+    assert_eq!(table.find(blocks, |requests| requests == Requests::NONE), None);
+}
