@@ -1,8 +1,8 @@
 //! `cargo xtask power-loss`: kills a guest in a stream of changes, and looks for each that it had acknowledged.
 //!
-//! Each boot checks what the last one left, on every file system at once, and then goes on changing it. The guest's side
-//! is `tests/src/bin/power-stream`, whose lines come over a serial port. A kill loses the guest's page cache, but no
-//! write that had reached its disk.
+//! Each boot checks what the last one left, on every file system at once, and then goes on changing it. The guest's
+//! side is `tests/src/bin/power-stream`, whose lines come over a serial port. A kill loses the guest's page cache, but
+//! no write that had reached its disk.
 
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -6,7 +6,7 @@ use cgdev_tests::{cgdev, eventually, sandbox};
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 
-use crate::running::{Daemon, allow, demo_host, deny, revoke, set};
+use crate::running::{Daemon, allow, demo_host, deny, invocation, revoke, set};
 
 #[test]
 fn of_a_million_denied_opens_none_passes_and_all_are_counted() {
@@ -84,7 +84,9 @@ fn a_change_whose_caller_hangs_up_is_made_whole_and_logged() {
 #[test]
 fn changes_from_many_callers_all_land() {
     let sandbox = sandbox!();
-    let (job, daemon) = (sandbox.cgroup("job"), Daemon::start(&sandbox));
+    // The last caller waits for all the others, which in an emulated guest takes longer than the default allows.
+    let patient = invocation(&sandbox).args(["--lock-timeout", "10m"]);
+    let (job, daemon) = (sandbox.cgroup("job"), Daemon::start_as(&sandbox, patient));
     daemon.apply([set(&job, &["/dev/null"])]).unwrap();
     let device = |number| format!("c 60:{}", number * 2);
     let calls: Vec<_> = (0..300).map(|number| daemon.begin(vec![allow(&job, &device(number))])).collect();

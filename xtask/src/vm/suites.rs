@@ -14,7 +14,7 @@ const KERNEL_DEPENDENT: &[&str] = &[
     // The verifier, ring buffers and tail calls.
     "cgdev_ebpf::report::tests::kernel::a_denial_is_refused",
     "cgdev_ebpf::report::tests::kernel::an_audited_request",
-    "core::random::the_search_for_a_m",
+    "core::policy::a_wildcard_can_have_a_hole",
     "core::policy::a_request_passes",
     "core::policy::equal_tables",
     // Attach modes, dead links, file handles and namespaces.

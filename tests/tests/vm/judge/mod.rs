@@ -34,7 +34,10 @@ fn seeds(variable: &str, quick: u64) -> Range<u64> {
 /// Hears each list, and prints how often each quirk made a difference.
 fn compare(court: &Court<'_>, judge: Judge, seeds: Range<u64>) {
     let (mut compared, mut differing, mut refused, mut by_quirk) = (0, 0, 0, BTreeMap::<_, u32>::new());
-    for list in seeds.clone().map(random_list) {
+    for seed in seeds.clone() {
+        // runc would refuse most lists, so it gets only one in five as it is.
+        let as_it_is = matches!(judge, Judge::V1) || seed % 5 == 0;
+        let list = if as_it_is { random_list(seed) } else { quirk::without_holes(&random_list(seed)) };
         let Hearing { ours, theirs: Some(theirs) } = court.hear(judge, &list) else {
             refused += 1;
             continue;

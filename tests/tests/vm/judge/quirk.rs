@@ -100,3 +100,15 @@ pub fn runc_refuses(list: &[Rule]) -> bool {
         rule.allow == default && entries.iter().any(wider)
     })
 }
+
+/// The list without the rules for which runc would refuse it.
+pub fn without_holes(list: &[Rule]) -> Vec<Rule> {
+    let mut kept = Vec::new();
+    for &rule in list {
+        kept.push(rule);
+        if runc_refuses(&with_defaults(&kept)) {
+            kept.pop();
+        }
+    }
+    kept
+}
