@@ -178,7 +178,8 @@ impl Subject {
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let numbers: Vec<_> = self.selectors().map(|(selector, _)| selector.to_string()).collect();
-        let access = self.selectors().map(|(_, access)| access).reduce(|all, access| all | access).unwrap_or(self.access);
+        let access =
+            self.selectors().map(|(_, access)| access).reduce(|all, access| all | access).unwrap_or(self.access);
         let (verdict, numbers) = (self.verdict, numbers.join(", "));
         match (self.name().map(Text), self.resolution()) {
             (None, _) => write!(f, "{verdict} {numbers} {access}"),

@@ -173,6 +173,7 @@ impl Transaction<'_> {
     /// Stops all changes, by any process, until recovery.
     fn distrust(&mut self, why: String) -> Error {
         self.note_doubt();
+        self.failed = true;
         Error::Uncertain(why)
     }
 

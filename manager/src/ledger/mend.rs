@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use cgdev_ebpf::Testimony;
 use cgdev_state::Key;
+use cgdev_state::checkpoint::{Store, StoreError};
 use uuid::Uuid;
 
 use super::steps::Steps;
@@ -81,14 +82,14 @@ impl Transaction<'_> {
 
     /// Puts the last record in force, which its writer did not live to do.
     fn finish(&mut self) -> Result<()> {
-        let durable = self.rewrite()?;
+        let durable = self.attempt(|store| store.rewrite())?;
         self.enforce_unapplied()?;
         durable.and_then(|()| self.testify())
     }
 
-    /// Makes the last record durable. The inner error is that of a disk that takes no writes, which stops no filter.
-    fn rewrite(&mut self) -> Result<Result<()>> {
-        match self.guarded(|store| store.rewrite()) {
+    /// The inner error is that of a disk that takes no writes, which stops no filter.
+    fn attempt(&mut self, write: fn(&mut Store) -> Result<(), StoreError>) -> Result<Result<()>> {
+        match self.guarded(write) {
             Err(error @ Error::Uncertain(_)) => Err(error),
             written => Ok(written),
         }
@@ -133,10 +134,11 @@ impl Transaction<'_> {
 
     /// Writes the store anew after a failed sync, whose pages the kernel may have marked clean and never written.
     pub(crate) fn regain_trust(&mut self) -> Result<()> {
-        // Or a power loss could leave the snapshot ahead of the journal. If it cannot be written, it is replaced anyway.
-        drop(self.rewrite()?);
+        // Or a power loss could leave the snapshot ahead of the journal.
+        let durable = self.attempt(Store::renew)?;
         // A snapshot no longer says which entries the last record removed, so their filters go first.
         self.enforce_unapplied()?;
+        durable?;
         self.guarded(|store| store.compact())?;
         self.testify()
     }

@@ -63,6 +63,8 @@ pub(crate) struct Transaction<'a> {
     link: Cell<Option<(u64, Link)>>,
     boot: Uuid,
     writing: bool,
+    /// Whether an outcome has become unknown, which the witness may have failed to note.
+    failed: bool,
 }
 
 impl Ledger {
@@ -111,8 +113,16 @@ impl Ledger {
         let witness = self.pins().witness().lift()?;
         // Pins do not outlive a boot, so the witness is right even where a container fakes the boot id.
         let boot = witness.as_ref().map_or(self.boot, |witness| Uuid::from_bytes(witness.testimony().boot));
-        let mut transaction =
-            Transaction { ledger: self, _lock: lock, store, witness, link: Cell::new(None), boot, writing };
+        let mut transaction = Transaction {
+            ledger: self,
+            _lock: lock,
+            store,
+            witness,
+            link: Cell::new(None),
+            boot,
+            writing,
+            failed: false,
+        };
         if intent != Intent::Read && transaction.witness.is_none() {
             transaction.check_pins_are_lost()?;
         }
@@ -216,7 +226,7 @@ impl Transaction<'_> {
     }
 
     fn check_trusted(&self) -> Result<()> {
-        if self.is_uncertain() { Err(Error::NeedsRecovery) } else { Ok(()) }
+        if self.failed || self.is_uncertain() { Err(Error::NeedsRecovery) } else { Ok(()) }
     }
 
     /// Whether the last record may not be in force yet.

@@ -124,6 +124,13 @@ impl Store {
         self.sync()
     }
 
+    /// Replaces the journal with a durable copy, which needs none of the blocks that the disk has failed to write.
+    pub fn renew(&mut self) -> Result<(), StoreError> {
+        let path = self.folder.join(JOURNAL);
+        self.replace_file(JOURNAL, &fs::read(&path).map_err(StoreError::io("read", &path))?)?;
+        self.reread()
+    }
+
     /// Syncs the journal and its folder.
     pub fn sync(&self) -> Result<(), StoreError> {
         let synced = self.journal.as_ref().map_or(Ok(()), |journal| journal.file.sync_data());

@@ -115,3 +115,11 @@ fn set_warns_of_a_default_that_nobody_chose() {
     cgdev!(sandbox, "set", job, "--deny", "/dev/zero").ok().says("for /dev/null too");
     cgdev!(sandbox, "set", job, "--default", "deny", "--allow", "/dev/zero").ok().omits("warning");
 }
+
+#[test]
+fn a_warning_that_cannot_be_written_fails_nothing() {
+    let sandbox = sandbox!();
+    cgdev!(sandbox, "set", sandbox.cgroup("job")).ok();
+    std::fs::remove_dir_all(sandbox.state_dir()).unwrap();
+    cgdev!(sandbox, "checkpoint", "repair").under(["sh", "-c", r#"exec "$@" 2>/dev/full"#, "sh"]).ok();
+}

@@ -7,7 +7,7 @@ use cgdev_tests::probe::Call;
 use cgdev_tests::{Node, Probe};
 
 use crate::disk::{Disk, Stored};
-use crate::fault::{Fault, Run, Step};
+use crate::fault::{Fault, Run};
 use crate::footprint::pinned;
 use crate::operation::Operation;
 use crate::rig::{Caller, Rig};
@@ -55,11 +55,10 @@ impl<'a> Observer<'a> {
             if last.only_looks || (!faults.is_empty() && steps.iter().all(|step| step.suffered.is_none())) {
                 return;
             }
-            let checked =
-                if last.call.starts_with("BPF_") { self.check_verdicts() } else { self.check_instant(disk, steps) };
+            let checked = if last.call.starts_with("BPF_") { self.check_verdicts() } else { self.check_instant(disk) };
             broken = broken.take().or(checked.with_context(|| format!("after {last:?}")).err());
         });
-        let checked = broken.map_or_else(|| self.check_instant(&mut rig.disk, &run.steps), Err);
+        let checked = broken.map_or_else(|| self.check_instant(&mut rig.disk), Err);
         checked.with_context(|| format!("on the way to {}", run.answer)).map(|()| run)
     }
 
@@ -69,14 +68,9 @@ impl<'a> Observer<'a> {
         })
     }
 
-    fn check_instant(&self, disk: &mut Disk<'_>, steps: &[Step]) -> Result<()> {
+    fn check_instant(&self, disk: &mut Disk<'_>) -> Result<()> {
         self.check_verdicts()?;
-        let may_be_damaged = match self.scenario.operation {
-            Operation::Repair => true,
-            // A journal that can be neither synced nor written again is replaced, and until then lacks its last record.
-            Operation::Recover => steps.iter().any(|step| step.call == "pwrite" && step.failed()),
-            _ => false,
-        };
+        let may_be_damaged = matches!(self.scenario.operation, Operation::Repair);
         for stored in disk.after_power_loss().into_iter().chain([disk.now()]) {
             let is_sound = may_be_damaged || !stored.damaged;
             ensure!(is_sound && self.is_on_the_way(&stored), "a crash or a power loss could leave {stored:?}");

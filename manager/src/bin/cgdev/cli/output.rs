@@ -175,8 +175,9 @@ pub(super) fn usage_error(mut error: clap::Error) -> ExitCode {
 
 /// Sends the library's warnings to standard error.
 pub(super) fn log_warnings() {
-    let _ =
-        tracing_subscriber::fmt().with_max_level(Level::WARN).with_writer(io::stderr).event_format(Plain).try_init();
+    let log = tracing_subscriber::fmt().with_max_level(Level::WARN).with_writer(io::stderr);
+    // Its own complaint of a failed write would panic where standard error takes nothing.
+    let _ = log.log_internal_errors(false).event_format(Plain).try_init();
 }
 
 struct Plain;
