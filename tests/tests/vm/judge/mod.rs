@@ -57,7 +57,7 @@ fn compare(court: &Court<'_>, judge: Judge, seeds: Range<u64>) {
     };
     // `println!` is shown only for a test that fails.
     let figures = format!("{refused} refused, {compared} verdicts, {differing} differ: {by_quirk:?}");
-    writeln!(io::stdout(), "\n  {name}: lists {seeds:?}, {figures}").unwrap();
+    let _ = writeln!(io::stdout(), "\n  {name}: lists {seeds:?}, {figures}");
     assert!(compared > 0, "{name} refused every list");
 }
 
