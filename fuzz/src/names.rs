@@ -22,6 +22,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "/dev/dri/renderD128:rw",
         "/dev/disk/by-path/pci-0000:00:1f.2 r",
         "../null",
+        "../null /.",
         "char-nvidia-uvm",
         "Block-loop*:r",
         "nvidia.com/gpu=0000:3b:00.0:wr",

@@ -130,7 +130,9 @@ fn parse_name(text: &str) -> Result<Option<Name>, ParseError> {
     if text.starts_with("./") || text.starts_with("../") {
         // The name is looked up again later, from another folder.
         let path = std::path::absolute(text).map_err(|_| refuse())?;
-        return Ok(Some(Name::Path(path.to_str().ok_or_else(refuse)?.to_owned())));
+        // A path that ends in a space would lose it when it is read back, and mean another file.
+        let path = path.to_str().filter(|path| path.trim_end() == *path).ok_or_else(refuse)?;
+        return Ok(Some(Name::Path(path.to_owned())));
     }
     if let Some((kind, id)) = text.split_once('=') {
         let (kind, id) = (kind.trim(), id.trim());
@@ -224,6 +226,7 @@ mod tests {
             ("c", "is not a device"),
             ("", "is not a device"),
             ("gpu=", "is not a device"),
+            ("./zero /.", "is not a device"),
             ("nvidia0\x1b", r"`nvidia0\u{1b}` is not a device"),
         ] {
             assert!(read(text).contains(cause), "{text:?} gave {}", read(text));
