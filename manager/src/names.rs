@@ -36,11 +36,11 @@ impl<'a> Resolver<'a> {
 
     /// The rule for a device, with `rwm` unless it says otherwise. Its referents keep their places.
     pub(crate) fn rule(&self, verdict: Verdict, device: &Device) -> Result<Rule> {
-        let access = device.access().unwrap_or(Access::all());
         match device.designation() {
-            Designation::Name(name) => self.named_rule(verdict, name, access, device.is_optional()),
-            Designation::Numbers(selector) => Ok(Rule::new(verdict, *selector, access)),
-            _ => Err(Error::invalid(format_args!("{device} is of an unknown form"))),
+            Designation::Name(name) => self.named_rule(verdict, name, access_of(device), device.is_optional()),
+            _ => {
+                by_number(verdict, device).ok_or_else(|| Error::invalid(format_args!("{device} is of an unknown form")))
+            }
         }
     }
 
@@ -226,4 +226,15 @@ pub(crate) fn making_nodes(rule: Rule, create_nodes: bool) -> Rule {
     let mut named = Named { create_nodes, ..named.clone() };
     named.referents.iter_mut().filter(|_| !create_nodes).for_each(|referent| referent.place = None);
     Subject::Named(Box::new(named)).into_rule(rule.verdict(), rule.access())
+}
+
+/// The rule for a device that is given by number, which needs no look-up.
+#[inline]
+pub(crate) fn by_number(verdict: Verdict, device: &Device) -> Option<Rule> {
+    let Designation::Numbers(selector) = device.designation() else { return None };
+    Some(Rule::new(verdict, *selector, access_of(device)))
+}
+
+fn access_of(device: &Device) -> Access {
+    device.access().unwrap_or(Access::all())
 }

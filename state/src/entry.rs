@@ -115,6 +115,21 @@ impl Entry {
         }
     }
 
+    /// A copy that lacks the rules of the base, for a change that replaces them.
+    pub fn without_base(&self) -> Self {
+        let Self { path, rules, claims, adoption, nodes, .. } = self;
+        let (fence, edits) = (rules.fence.clone(), rules.edits.clone());
+        let rules = RuleSet { base: Vec::new(), fence, edits, ..*rules };
+        Self {
+            path: path.clone(),
+            rules,
+            claims: claims.clone(),
+            adoption: adoption.clone(),
+            nodes: nodes.clone(),
+            ..*self
+        }
+    }
+
     /// What its [lasting](Self::lasting) part is kept under, if it is persistent.
     pub fn persistent_key(&self) -> Option<Key> {
         self.persist.then(|| Key::Persistent { path: self.path.clone(), nested: self.nested })

@@ -89,11 +89,13 @@ fn wildcards(marks: &[Mark]) -> Rank {
 pub(crate) fn lower<C: Copy + Eq + Hash>(rules: &[Rule], value: impl Fn(Opinion) -> C) -> Result<Table<C>, LimitError> {
     let mut marks = DeviceType::BOTH.map(|_| Vec::with_capacity(rules.len()));
     for (index, rule) in rules.iter().enumerate() {
-        rule.selectors().for_each(|(selector, access)| {
-            for device_type in DeviceType::BOTH.into_iter().filter(|&it| selector.has_type(it)) {
-                marks[device_type as usize].push(Mark::new(index, rule.verdict, selector, access));
+        for (selector, access) in rule.selectors() {
+            let mark = Mark::new(index, rule.verdict, selector, access);
+            match selector.device_type() {
+                Some(device_type) => marks[device_type as usize].push(mark),
+                None => marks.iter_mut().for_each(|marks| marks.push(mark)),
             }
-        });
+        }
     }
 
     let mut builder = TableBuilder::with_capacity(rules.len());

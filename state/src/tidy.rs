@@ -1,6 +1,8 @@
 //! Drops the rules, and the bits of rules, that can never decide anything.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{Access, Name, Named, Rule, Selector, Subject};
 
@@ -9,19 +11,42 @@ use crate::{Access, Name, Named, Rule, Selector, Subject};
 /// A rule by number overrides earlier ones by number that it covers. A rule by name overrides only earlier ones of the
 /// same name: its numbers may move, and would then uncover whatever was dropped.
 pub(crate) fn tidy(rules: &mut Vec<Rule>) {
-    let mut later = Later::default();
-    later.numbers.reserve(rules.len());
-    let deciding: Vec<Access> = rules.iter().rev().map(|rule| later.admit(rule)).collect();
-    let mut deciding = deciding.into_iter().rev();
-    rules.retain_mut(|rule| {
-        rule.access = deciding.next().unwrap_or(rule.access);
-        !rule.access.is_empty()
-    });
+    let mut later = Later { tally: Tally::of(rules), ..Later::default() };
+    for Rule { access, subject, .. } in rules.iter_mut().rev() {
+        *access = later.admit(subject, *access);
+    }
+    rules.retain(|rule| !rule.access.is_empty());
+}
+
+/// How many rules by number have each hash. It tells of most that they have no twin, at a fifth of a hash map's cost.
+#[derive(Default)]
+struct Tally(Vec<u8>);
+
+impl Tally {
+    fn of(rules: &[Rule]) -> Self {
+        let mut tally = Self(vec![0; (8 * rules.len()).next_power_of_two()]);
+        for rule in rules {
+            if let Subject::Numbers(selector) = rule.subject {
+                let slot = tally.slot(selector);
+                tally.0[slot] = tally.0[slot].saturating_add(1);
+            }
+        }
+        tally
+    }
+
+    fn slot(&self, selector: Selector) -> usize {
+        FxBuildHasher.hash_one(selector) as usize & (self.0.len() - 1)
+    }
+
+    fn may_repeat(&self, selector: Selector) -> bool {
+        self.0[self.slot(selector)] > 1
+    }
 }
 
 /// The bits that the rules after the one at hand decide.
 #[derive(Default)]
 struct Later<'a> {
+    tally: Tally,
     numbers: FxHashMap<Selector, Access>,
     /// Bit `s` is set once a selector of the [shape](Selector::shape) `s` was seen, which spares most look-ups.
     shapes: u8,
@@ -29,14 +54,18 @@ struct Later<'a> {
 }
 
 impl<'a> Later<'a> {
-    /// Notes the rule, and gives the bits that are left for it to decide.
+    /// Notes a rule, and gives the bits that are left for it to decide.
     #[inline]
-    fn admit(&mut self, rule: &'a Rule) -> Access {
-        match &rule.subject {
+    fn admit(&mut self, subject: &'a Subject, access: Access) -> Access {
+        match subject {
+            // One device covers no rule but its twin, so it needs no note.
+            Subject::Numbers(selector) if selector.shape() == 0 && !self.tally.may_repeat(*selector) => {
+                access - self.wider(*selector)
+            }
             Subject::Numbers(selector) => {
                 let wider = self.wider(*selector);
                 let same = self.numbers.entry(*selector).or_insert(Access::empty());
-                let left = rule.access - wider - *same;
+                let left = access - wider - *same;
                 *same |= left;
                 self.shapes |= 1 << selector.shape();
                 left
@@ -45,7 +74,7 @@ impl<'a> Later<'a> {
                 let everywhere = self.numbers.get(&Selector::ALL).copied().unwrap_or(Access::empty());
                 let namesakes = self.names.entry(&named.name).or_default();
                 let covering = namesakes.iter().filter(|(later, _)| covers(later, named));
-                let left = covering.fold(rule.access - everywhere, |left, (_, bits)| left - *bits);
+                let left = covering.fold(access - everywhere, |left, (_, bits)| left - *bits);
                 if !left.is_empty() {
                     namesakes.push((named, left));
                 }

@@ -6,10 +6,9 @@ use cgdev_state::{Entry, RuleSet, Subject};
 use super::Manager;
 use crate::cgroup::Located;
 use crate::change::{Action, Revocation};
-use crate::names::{Resolver, making_nodes};
+use crate::names::{Resolver, by_number, making_nodes};
 use crate::{
-    Access, CgroupPath, Change, Designation, Error, LimitError, Name, Owner, Resolution, Result, Rule, Text, Verdict,
-    Warning, decision,
+    CgroupPath, Change, Error, LimitError, Name, Owner, Resolution, Result, Rule, Text, Verdict, Warning, decision,
 };
 
 /// A change whose target and names have been looked up, which needs no lock.
@@ -45,8 +44,8 @@ impl Manager {
                 let mut rules = Vec::with_capacity(policy.rules.len());
                 for ((verdict, device), position) in policy.rules.iter().zip(1..) {
                     // Large policies are by number, and need none of what follows.
-                    if let Designation::Numbers(selector) = device.designation() {
-                        rules.push(Rule::new(*verdict, *selector, device.access().unwrap_or(Access::all())));
+                    if let Some(rule) = by_number(*verdict, device) {
+                        rules.push(rule);
                         continue;
                     }
                     let rule = resolver.rule(*verdict, device).map_err(|error| match error {
@@ -124,12 +123,16 @@ impl Plan {
     /// The entry after the change.
     pub(super) fn applied_to(&mut self, before: Option<&Entry>) -> Result<Option<Entry>> {
         let path = &self.path;
-        let mut entry = before.cloned().unwrap_or_else(|| Entry::new(path.clone()));
+        let mut entry = match (before, &self.step) {
+            (Some(before), Step::Set { .. }) => before.without_base(),
+            (Some(before), _) => before.clone(),
+            (None, _) => Entry::new(path.clone()),
+        };
         if !entry.persist && (!self.nested || matches!(self.step, Step::Set { persist: true, .. })) {
             // It may first have been managed from a cgroup namespace, where it has another path.
             (entry.path, entry.nested) = (path.clone(), self.nested);
         }
-        let count = entry.rules.rule_count();
+        let count = before.map_or(0, |before| before.rules.rule_count());
         match &mut self.step {
             Step::Set { persist: false, .. } | Step::Edit { .. } | Step::Remove(Some(_))
                 if self.id.is_none() && before.is_none() =>

@@ -7,39 +7,46 @@ use crate::{Access, DeviceType, Node, Rule, Subject, Verdict};
 
 pub(super) const LEN: usize = 17;
 
+/// `RuleSet.base`, whose length follows.
+const KEY: u8 = 0x12;
+
 /// The field that holds the rule, if that is for one device by number.
 #[inline]
 pub(super) fn encode(rule: &Rule) -> Option<[u8; LEN]> {
     let Subject::Numbers(selector) = &rule.subject else { return None };
-    selector.node().map(|node| field(rule.verdict, rule.access, node))
+    let mut field = [KEY; LEN];
+    field[1..].copy_from_slice(&value(rule.verdict, rule.access, selector.node()?).to_le_bytes());
+    Some(field)
 }
 
 /// The rule that `bytes` start with and what follows it, if [`encode`] wrote it.
 #[inline]
 pub(super) fn decode(bytes: &[u8]) -> Option<(Rule, &[u8])> {
-    let (found, rest) = bytes.split_first_chunk::<LEN>()?;
+    let (&[KEY, ref found @ ..], rest) = bytes.split_first_chunk::<LEN>()? else { return None };
     let group = |at: usize| u32::from(found[at] & 0x7f);
-    let verdict = if found[3] == 1 { Verdict::Allow } else { Verdict::Deny };
-    let device_type = if found[9] == 1 { DeviceType::Block } else { DeviceType::Char };
+    let verdict = if found[2] == 1 { Verdict::Allow } else { Verdict::Deny };
+    let device_type = if found[8] == 1 { DeviceType::Block } else { DeviceType::Char };
     // Bits that are out of range are dropped here, and then fail the comparison.
-    let (major, minor) = (group(11) | (group(12) & 0x1f) << 7, group(14) | group(15) << 7 | (group(16) & 0x3f) << 14);
-    let (access, node) = (Access::from_bits_truncate(found[5]), Node { device_type, major, minor });
-    (field(verdict, access, node) == *found).then(|| (Rule::new(verdict, node, access), rest))
+    let (major, minor) = (group(10) | (group(11) & 0x1f) << 7, group(13) | group(14) << 7 | (group(15) & 0x3f) << 14);
+    let (access, node) = (Access::from_bits_truncate(found[4]), Node { device_type, major, minor });
+    (value(verdict, access, node) == u128::from_le_bytes(*found)).then(|| (Rule::new(verdict, node, access), rest))
 }
 
+/// All of the field but its key, as one number: put together in memory, the bytes stall the processor that reads them.
 #[inline]
 #[rustfmt::skip]
-fn field(verdict: Verdict, access: Access, Node { device_type, major, minor }: Node) -> [u8; LEN] {
+fn value(verdict: Verdict, access: Access, Node { device_type, major, minor }: Node) -> u128 {
     let more = |number: u32| number as u8 | 0x80;
-    [
-        0x12, 15,                                                    // RuleSet.base
+    let bytes = [
+        15,
         0x08, if verdict == Verdict::Allow { 1 } else { 2 },         // Rule.verdict
         0x10, access.bits(),                                         // Rule.access
         0x1a, 9,                                                     // Rule.numbers
         0x08, if device_type == DeviceType::Block { 1 } else { 2 },  // Selector.type
         0x10, more(major), (major >> 7) as u8,                       // Selector.major
         0x18, more(minor), more(minor >> 7), (minor >> 14) as u8,    // Selector.minor
-    ]
+    ];
+    u128::from_le_bytes(bytes)
 }
 
 #[cfg(test)]

@@ -116,6 +116,7 @@ impl Store {
     /// Makes durable a record whose writer may have died before its sync, or just after that failed.
     ///
     /// The kernel takes pages that it failed to write for clean, so they are first written over with themselves.
+    /// Unlike [`Store::renew`], that works on a full disk.
     pub fn rewrite(&self) -> Result<(), StoreError> {
         let path = self.folder.join(JOURNAL);
         let rewritten =
