@@ -2,12 +2,14 @@
 
 use std::hash::BuildHasher;
 use std::os::fd::AsFd;
+use std::sync::Arc;
 
 use aya::maps::{HashMap, Map, MapData};
 use aya_obj::generated::bpf_map_type;
 use cgdev_state::{Requests, Table};
 
 use crate::maps::{create_map, open_map};
+use crate::recent::{Recent, Source};
 use crate::{KernelError, Pins, Program, image};
 
 pub(crate) const REPORTERS_PIN: &str = "reporters";
@@ -30,13 +32,17 @@ impl Pins {
         map.map(|map| map.info().map(|info| info.id())).transpose().map_err(KernelError::call("describe a map"))
     }
 
-    /// Opens the maps that loading a program needs, making them first if need be.
-    pub fn loader(&self) -> Result<Loader, KernelError> {
+    /// Opens the map of reporters, making it first if need be.
+    pub fn loader(&self) -> Result<Loader<'_>, KernelError> {
         let reporters = self.map(REPORTERS_PIN, create_reporters)?;
         let reporters_id = reporters.info().map_err(KernelError::call("describe a map"))?.id();
+        Ok(Loader { pins: self, reporters, reporters_id })
+    }
+
+    /// It holds ids and no references, so a program goes with its last link and nothing has to be collected.
+    fn programs(&self) -> Result<HashMap<MapData, u64, u32>, KernelError> {
         let programs = Map::LruHashMap(self.map("programs", create_programs)?);
-        let programs = programs.try_into().map_err(KernelError::call("open the programs' map"))?;
-        Ok(Loader { reporters, reporters_id, programs })
+        programs.try_into().map_err(KernelError::call("open the programs' map"))
     }
 
     fn map(&self, name: &str, create: fn() -> Result<MapData, KernelError>) -> Result<MapData, KernelError> {
@@ -50,27 +56,31 @@ impl Pins {
 }
 
 /// Gives the program for a table: the one that other cgroups already use, or a new one.
-pub struct Loader {
+pub struct Loader<'a> {
+    pins: &'a Pins,
     reporters: MapData,
     reporters_id: u32,
-    /// It holds ids and no references, so a program goes with its last link and nothing has to be collected.
-    programs: HashMap<MapData, u64, u32>,
 }
 
-impl Loader {
+impl Loader<'_> {
     /// A program that enforces `table`, or with `audit` only reports what it refuses.
-    pub fn program(&mut self, table: &Table, audit: bool) -> Result<Program, KernelError> {
+    pub fn program(&self, table: &Arc<Table>, audit: bool, recent: &mut Recent) -> Result<Program, KernelError> {
+        let source = Source { audit, reporters: self.reporters_id, table: Arc::clone(table) };
+        if let Some(known) = recent.find(&source)? {
+            return Ok(known);
+        }
+        let mut programs = self.pins.programs()?;
         let (header, image) = image::encode(table, audit, self.reporters_id);
         let hash = rustc_hash::FxBuildHasher.hash_one(&image);
         // The hash only says where to look: a program is shared once its frozen bytes have been compared.
-        if let Ok(id) = self.programs.get(&hash, 0)
+        if let Ok(id) = programs.get(&hash, 0)
             && let Some(known) = Program::by_id(id)?
             && known.image()?.is_some_and(|known| known == image)
         {
-            return Ok(known);
+            return recent.note(source, &known).map(|()| known);
         }
         let program = Program::load(&header, &image, self.reporters.fd().as_fd())?;
-        if let Err(error) = self.programs.insert(hash, program.id(), 0) {
+        if let Err(error) = programs.insert(hash, program.id(), 0) {
             tracing::debug!("program {} will not be shared: {error}", program.id());
         }
         Ok(program)

@@ -91,6 +91,10 @@ impl Program {
         Ok((info.name, reading))
     }
 
+    pub(crate) fn loaded_at(&self) -> Result<u64, KernelError> {
+        self.info().map(|info| info.loaded_at)
+    }
+
     /// The bytes of its table, if cgdev made it.
     pub(crate) fn image(&self) -> Result<Option<Vec<u8>>, KernelError> {
         own_image(&self.info()?)

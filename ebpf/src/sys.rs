@@ -73,6 +73,8 @@ fn info<T>(fd: BorrowedFd<'_>, fill: impl FnOnce(&mut T)) -> io::Result<T> {
 pub(crate) struct ProgramInfo {
     pub(crate) id: u32,
     pub(crate) name: String,
+    /// Nanoseconds from boot.
+    pub(crate) loaded_at: u64,
     /// The first map that its instructions name.
     pub(crate) first_map: Option<u32>,
     pub(crate) translated_len: usize,
@@ -85,6 +87,7 @@ pub(crate) fn program_info(program: BorrowedFd<'_>) -> io::Result<ProgramInfo> {
     Ok(ProgramInfo {
         id: info.id,
         name: String::from_utf8_lossy(&name).into_owned(),
+        loaded_at: info.load_time,
         first_map: (info.nr_map_ids > 0).then_some(map),
         translated_len: info.xlated_prog_len as usize,
     })

@@ -4,66 +4,16 @@ use std::fmt;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use cgdev_ebpf::{AttachMode, Program, Reading, attached, in_force};
-use cgdev_state::Table;
-use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use cgdev_ebpf::{AttachMode, attached, in_force};
 use serde::Serialize;
 
 use crate::cgroup::Cgroup;
 use crate::error::Lift;
+use crate::readings::{Read, Readings};
 use crate::runtime::unit::is_named_crun_child;
 use crate::{CgroupPath, Result, Text};
 
-/// The most ranges of tables that are kept in memory, about 8 bytes each. A program counts as at least 64.
-const REMEMBERED_RANGES: usize = 1 << 20;
-
-/// What one program does.
-#[derive(Debug)]
-pub(crate) struct Read {
-    pub(crate) name: String,
-    /// Its table, or why that is unknown.
-    pub(crate) table: Result<Arc<Table>, String>,
-    pub(crate) audit: bool,
-    /// The id of the map of reporters that one of ours calls; 0 for one that is only planned.
-    pub(crate) reporters: Option<u32>,
-}
-
-impl Read {
-    /// Whether it is cgdev's, of this store or another.
-    pub(crate) fn is_own(&self) -> bool {
-        self.reporters.is_some()
-    }
-}
-
-/// Reads each program once. A loaded program never changes, and ids are not reused before two billion more are loaded.
-#[derive(Debug, Default)]
-pub(crate) struct Readings(Mutex<(FxHashMap<u32, Arc<Read>>, usize)>);
-
 impl Readings {
-    /// What the program does, unless it has been unloaded.
-    pub(crate) fn of(&self, id: u32) -> Result<Option<Arc<Read>>> {
-        if let Some(read) = self.0.lock().0.get(&id) {
-            return Ok(Some(Arc::clone(read)));
-        }
-        let Some(program) = Program::by_id(id).lift()? else { return Ok(None) };
-        let (name, reading) = program.read().lift()?;
-        let (table, reporters, audit) = match reading {
-            Reading::Own { table, audit, reporters } => (Ok(Arc::new(table)), Some(reporters), audit),
-            Reading::Foreign(table) => (Ok(Arc::new(table)), None, false),
-            Reading::Unknown(why) => (Err(why), None, false),
-        };
-        let weight = 64 + table.as_ref().map_or(0, |table| table.ranges().len());
-        let read = Arc::new(Read { name, table, audit, reporters });
-        let (known, ranges) = &mut *self.0.lock();
-        if *ranges > REMEMBERED_RANGES {
-            (*known, *ranges) = Default::default();
-        }
-        *ranges += weight;
-        known.insert(id, Arc::clone(&read));
-        Ok(Some(read))
-    }
-
     /// The filters that run for the cgroup's processes, nearest first, less the link on it that holds `except`.
     pub(crate) fn in_force(&self, cgroup: &Cgroup, except: Option<u32>) -> Result<Vec<InForce>> {
         // Another tool may swap its filter between two of these calls. The second look then sees the new one.

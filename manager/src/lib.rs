@@ -34,6 +34,7 @@ mod ledger;
 mod manager;
 mod names;
 mod outcome;
+mod readings;
 mod runtime;
 #[cfg(test)]
 mod skip;

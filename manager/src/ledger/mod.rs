@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use cgdev_ebpf::{Link, Pins, Testimony, Witness};
+use cgdev_ebpf::{Link, Pins, Recent, Testimony, Witness};
 use cgdev_state::checkpoint::{Lock, Store};
 use cgdev_state::{Entry, Key};
 use parking_lot::{Mutex, MutexGuard};
@@ -22,14 +22,15 @@ use uuid::Uuid;
 pub(crate) use self::commit::{Goal, Update};
 use crate::cgroup::{Cgroup, Hierarchy};
 use crate::error::Lift;
-use crate::filters::Readings;
 use crate::host::{self, Bpffs};
+use crate::readings::Readings;
 use crate::{CgroupPath, Config, Error, Result};
 
 #[derive(Debug)]
 pub(crate) struct Ledger {
     pub(crate) hierarchy: Hierarchy,
     pub(crate) readings: Readings,
+    recent: Mutex<Recent>,
     bpffs: Bpffs,
     /// Whether the pins' folders have been seen to be root's alone.
     folders_checked: AtomicBool,
@@ -74,6 +75,7 @@ impl Ledger {
         Ok(Self {
             hierarchy: Hierarchy::open(config.cgroup_root.as_deref())?,
             readings: Readings::default(),
+            recent: Mutex::default(),
             bpffs: Bpffs::new(config.bpffs.as_deref().map(absolute).transpose()?.as_deref()),
             folders_checked: AtomicBool::new(false),
             store: Mutex::new(Store::new(&folder)),

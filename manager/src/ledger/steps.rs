@@ -34,7 +34,7 @@ pub(super) struct Failure {
 /// Keeps one descriptor for each program, so that a batch of thousands needs few.
 struct Programs<'a> {
     transaction: &'a Transaction<'a>,
-    loader: Option<Loader>,
+    loader: Option<Loader<'a>>,
     open: FxHashMap<u32, Rc<Program>>,
     last: Option<(Goal, Rc<Program>)>,
     /// For a pair of programs, the one that allows only what both do.
@@ -58,7 +58,7 @@ impl Programs<'_> {
             Some(loader) => loader,
             empty => empty.insert(self.transaction.ledger.pins().loader().lift()?),
         };
-        let program = loader.program(&goal.table, goal.audit).lift()?;
+        let program = loader.program(&goal.table, goal.audit, &mut self.transaction.ledger.recent.lock()).lift()?;
         let program = self.keep(program);
         self.last = Some((goal.clone(), Rc::clone(&program)));
         Ok(program)

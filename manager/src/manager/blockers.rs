@@ -6,8 +6,9 @@ use cgdev_state::RuleSet;
 
 use super::Manager;
 use crate::decision::{first_node, requests_within};
-use crate::filters::{InForce, Read};
+use crate::filters::InForce;
 use crate::ledger::{Goal, Transaction, Update};
+use crate::readings::Read;
 use crate::{CgroupPath, Result, Rule, Shortfall, Verdict};
 
 /// Enough to show what is wrong. Each may cost the recovery of another tool's rules.

@@ -18,6 +18,30 @@ fn filters_outlive_the_manager() {
 }
 
 #[test]
+fn a_manager_shares_a_program_again_only_while_it_is_the_one_that_would_be_loaded() {
+    let sandbox = sandbox!();
+    let (manager, mut names) = (sandbox.manager(), 0..);
+    let mut confined = |policy: Policy| {
+        let job = sandbox.cgroup(format!("job-{}", names.next().unwrap()));
+        manager.set(&job, policy).unwrap();
+        job
+    };
+    let jobs = [(); 3].map(|()| confined(Policy::standard()));
+    assert!(jobs.iter().all(|job| job.programs() == jobs[0].programs()));
+    assert!(sandbox.probe(&confined(Policy::standard().auditing())).allows("c 60:1"));
+    assert!(!sandbox.probe(&confined(Policy::standard().deny("c 1:3".parse().unwrap()))).allows("/dev/null"));
+
+    // The old program would report its refusals to a map that nobody can open.
+    std::fs::remove_file(sandbox.pins_dir().join("maps/reporters")).unwrap();
+    let later = [(); 3].map(|()| confined(Policy::standard()));
+    assert_ne!(later[0].programs(), jobs[0].programs());
+    assert_eq!(later[2].programs(), later[0].programs());
+
+    later.iter().for_each(|job| drop(manager.remove(job).unwrap()));
+    assert_eq!(sandbox.probe(&confined(Policy::standard())).verdicts(["/dev/null", "c 60:1"]), [true, false]);
+}
+
+#[test]
 fn a_descriptor_names_its_own_cgroup_and_never_a_later_one_at_that_path() {
     let sandbox = sandbox!();
     let (manager, job) = (sandbox.manager(), sandbox.cgroup("job"));
