@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use cgdev_tests::Sandbox;
 
+use crate::changes::bare_append;
 use crate::chart::{self, Point};
 use crate::rules::scattered;
 use crate::runc::Runc;
@@ -19,6 +20,9 @@ const SIZES: [(usize, Option<f64>); 5] =
 /// Changes for each container that runc starts. The first finds the caches as runc has left them.
 const BURST: usize = 10;
 
+/// What a rule by number takes in the journal.
+const RULE_BYTES: usize = 17;
+
 pub fn run(sandbox: &Sandbox, runc: &Path, rounds: usize, chart: Option<&Path>) -> Result<()> {
     let (manager, runc) = (sandbox.manager(), Runc::new(runc, sandbox)?);
     let (name, mut points) = (runc.name()?, Vec::new());
@@ -32,12 +36,14 @@ pub fn run(sandbox: &Sandbox, runc: &Path, rounds: usize, chart: Option<&Path>) 
             Ok(time)
         };
         let rounds = if factor.is_some() { rounds } else { rounds.div_ceil(5) };
-        let [ours, theirs] =
-            in_bursts(rounds, [(BURST, &mut change), (1, &mut |round| runc.load(rules, round * BURST))])?;
+        let mut append = bare_append(sandbox, RULE_BYTES * rules)?;
+        let mut load = |round| runc.load(rules, round * BURST);
+        let [ours, bare, theirs] = in_bursts(rounds, [(BURST, &mut change), (BURST, &mut append), (1, &mut load)])?;
         let work = format!("A new policy of {} rules", thousands(rules));
         ratio(&work, &ours, &name, &theirs, factor.map_or(Goal::Lead, Goal::Faster));
         if factor.is_some() {
             ratio("Only the first of each ten", &Sample::new(firsts), &name, &theirs, Goal::Lead);
+            ratio("Only an append and `fdatasync` of its record's size", &bare, &name, &theirs, Goal::Lead);
         }
         points.push(Point { rules, ours: ours.median(), theirs: theirs.median() });
     }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::time::Duration;
 
 use anyhow::Result;
 use cgdev_tests::{Sandbox, cgdev};
@@ -9,6 +10,12 @@ use cgdev_tests::{Sandbox, cgdev};
 use crate::rules::scattered;
 use crate::table::{Goal, ratio};
 use crate::timing::{in_turns, time, time_process};
+
+/// The least that a durable change does: it appends to a file beside the store, and syncs.
+pub fn bare_append(sandbox: &Sandbox, bytes: usize) -> Result<impl FnMut(usize) -> Result<Duration>> {
+    let (mut file, record) = (File::create(sandbox.path(format!("bare-{bytes}")))?, vec![1; bytes]);
+    Ok(move |_| time(|| file.write_all(&record).and_then(|()| file.sync_data())))
+}
 
 pub fn run(sandbox: &Sandbox) -> Result<()> {
     let manager = sandbox.manager();
@@ -19,8 +26,7 @@ pub fn run(sandbox: &Sandbox) -> Result<()> {
             time(|| manager.set(&cgroup, policy))
         }
     };
-    let mut file = File::options().create_new(true).append(true).open(sandbox.path("bare"))?;
-    let mut append = |_| time(|| file.write_all(&[1; 256]).and_then(|()| file.sync_data()));
+    let mut append = bare_append(sandbox, 256)?;
     let [bare, small, medium] = in_turns(300, [&mut append, &mut change(16), &mut change(1024)])?;
     let against = "an append and `fdatasync`";
     ratio("A new policy of 16 rules", &small, against, &bare, Goal::None);
