@@ -18,7 +18,7 @@ pub(crate) fn tidy(rules: &mut Vec<Rule>) {
     rules.retain(|rule| !rule.access.is_empty());
 }
 
-/// How many rules by number have each hash. It tells of most that they have no twin, at a fifth of a hash map's cost.
+/// How many rules by number have each hash. It shows that most have no twin, and spares them the hash map.
 #[derive(Default)]
 struct Tally(Vec<u8>);
 

@@ -84,6 +84,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_held_lock_is_waited_for_until_the_patience_is_spent() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let _held = Lock::acquire(folder.path(), Duration::ZERO).unwrap();
+        let (start, patience) = (Instant::now(), Duration::from_millis(50));
+        assert!(matches!(Lock::acquire(folder.path(), patience), Err(StoreError::Locked { .. })));
+        assert!(start.elapsed() >= patience);
+    }
+
+    #[test]
     fn the_descriptor_that_a_forked_child_inherits_does_not_keep_the_lock() {
         let folder = tempfile::TempDir::new().unwrap();
         let held = Lock::acquire(folder.path(), Duration::ZERO).unwrap().unwrap();

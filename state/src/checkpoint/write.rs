@@ -234,12 +234,13 @@ impl Store {
     /// Takes the journal out, open for writing, so that after a failure the next refresh reads the files anew.
     fn take_journal(&mut self) -> Result<(PathBuf, Journal), StoreError> {
         let path = self.folder.join(JOURNAL);
-        let journal = self.journal.take().ok_or(std::io::ErrorKind::NotFound).map_err(StoreError::io("open", &path))?;
-        if journal.writable {
-            return Ok((path, journal));
+        let mut journal =
+            self.journal.take().ok_or(std::io::ErrorKind::NotFound).map_err(StoreError::io("open", &path))?;
+        if !journal.writable {
+            let file = File::options().read(true).write(true).open(&path);
+            (journal.file, journal.writable) = (file.map_err(StoreError::io("append to", &path))?, true);
         }
-        let file = File::options().read(true).write(true).open(&path).map_err(StoreError::io("append to", &path))?;
-        Ok((path, Journal { file, writable: true, ..journal }))
+        Ok((path, journal))
     }
 
     fn start_journal(&mut self, id: Uuid) -> Result<(), StoreError> {

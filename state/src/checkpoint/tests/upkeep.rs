@@ -1,6 +1,6 @@
 //! Catching up, compacting and syncing.
 
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use super::*;
 
@@ -75,6 +75,17 @@ fn a_writer_notices_that_its_own_record_was_cut_off() {
     open(&folder).take_back(appended).unwrap();
     writer.refresh().unwrap();
     assert_eq!(ids(&writer), [1, 2, 3, 4]);
+}
+
+#[test]
+fn a_renewed_journal_is_another_file_with_the_same_records_and_takes_more() {
+    let (folder, mut store) = filled();
+    let path = folder.path().join(JOURNAL);
+    let (old, bytes) = (fs::File::open(&path).unwrap(), fs::read(&path).unwrap());
+    store.renew().unwrap();
+    assert_eq!((old.metadata().unwrap().nlink(), fs::read(&path).unwrap()), (0, bytes));
+    put(&mut store, 5, Some(&entry(5)));
+    assert_eq!(ids(&open(&folder)), [1, 2, 3, 4, 5]);
 }
 
 #[test]
