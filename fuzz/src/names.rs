@@ -94,6 +94,9 @@ fn check_name(text: &str, name: &Name) {
         let again: Device = exported.parse().unwrap();
         let expected = (&Designation::Name(name.clone()), Some(Access::READ | Access::WRITE));
         assert_eq!((again.designation(), again.access()), expected, "from {text:?}");
+        if is_inert(&spelled) {
+            check_round_trip::<Device>(text);
+        }
     }
 }
 

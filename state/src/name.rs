@@ -128,11 +128,13 @@ fn parse_name(text: &str) -> Result<Option<Name>, ParseError> {
         return Ok(Some(Name::Path(text.to_owned())));
     }
     if text.starts_with("./") || text.starts_with("../") {
+        // Only a folder ends so, and without the dot the end of its name might read back as a space or an access.
+        if text.ends_with("/.") {
+            return Err(refuse());
+        }
         // The name is looked up again later, from another folder.
         let path = std::path::absolute(text).map_err(|_| refuse())?;
-        // A path that ends in a space would lose it when it is read back, and mean another file.
-        let path = path.to_str().filter(|path| path.trim_end() == *path).ok_or_else(refuse)?;
-        return Ok(Some(Name::Path(path.to_owned())));
+        return Ok(Some(Name::Path(path.to_str().ok_or_else(refuse)?.to_owned())));
     }
     if let Some((kind, id)) = text.split_once('=') {
         let (kind, id) = (kind.trim(), id.trim());
@@ -227,6 +229,7 @@ mod tests {
             ("", "is not a device"),
             ("gpu=", "is not a device"),
             ("./zero /.", "is not a device"),
+            ("./zero:r/.", "is not a device"),
             ("nvidia0\x1b", r"`nvidia0\u{1b}` is not a device"),
         ] {
             assert!(read(text).contains(cause), "{text:?} gave {}", read(text));
