@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::Result;
 use crate::error::Lift;
 
-/// The most ranges of tables that are kept in memory, about 8 bytes each.
+/// The most ranges, of majors or of minors, that are kept in memory. Each takes 8 or 12 bytes.
 const MOST_RANGES: usize = 1 << 20;
 /// What a program counts as, besides its ranges.
 const PROGRAM_RANGES: usize = 64;
@@ -35,7 +35,7 @@ impl Read {
     }
 
     fn ranges(&self) -> usize {
-        PROGRAM_RANGES + self.table.as_ref().map_or(0, |table| table.ranges().len())
+        PROGRAM_RANGES + self.table.as_ref().map_or(0, |table| table.majors().len() + table.ranges().len())
     }
 }
 
@@ -71,7 +71,7 @@ struct Known {
 }
 
 impl Known {
-    /// Drops unloaded programs each time that it has doubled, so its size follows the filters in force, not their history.
+    /// Drops unloaded programs each time that it has doubled, so it holds at most twice what was once in force together.
     fn insert(&mut self, id: u32, read: Arc<Read>, is_loaded: impl Fn(u32) -> bool) {
         if self.ranges > MOST_RANGES {
             *self = Self::default();
@@ -88,6 +88,8 @@ impl Known {
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
+
+    use cgdev_state::{Access, Rule, RuleSet, Selector, Verdict};
 
     use super::*;
 
@@ -108,6 +110,15 @@ mod tests {
         }
         assert!((0..100).all(|id| known.reads.contains_key(&id)));
         assert!(asked.get() <= 2 * 50_000, "the kernel was asked {} times", asked.get());
+    }
+
+    #[test]
+    fn a_table_of_many_majors_and_few_rows_counts_as_large() {
+        let whole = |major| Rule::new(Verdict::Deny, Selector::new(None, Some(major), None).unwrap(), Access::all());
+        let mut rules = RuleSet::default();
+        rules.set_base(Verdict::Allow, (0..4096).step_by(2).map(whole).collect());
+        let table = Ok(Arc::new(rules.table().unwrap()));
+        assert!(Read { name: String::new(), table, audit: false, reporters: None }.ranges() > 8192);
     }
 
     #[test]
