@@ -14,7 +14,8 @@ pub fn pick(rng: &mut Rng, choices: &[&str]) -> String {
 
 fn device(rng: &mut Rng) -> String {
     let (major, minor) = (pick(rng, &["60", "600", "600", "600", "*"]), pick(rng, &["0", "0", "1", "1", "*"]));
-    format!("c {major}:{minor} {}", pick(rng, &["r", "w", "m", "rw", "rwm"]))
+    let device_type = pick(rng, &["c", "c", "c", "c", "b", "a"]);
+    format!("{device_type} {major}:{minor} {}", pick(rng, &["r", "w", "m", "rw", "rwm"]))
 }
 
 fn change(rng: &mut Rng) -> (String, Change) {

@@ -16,17 +16,22 @@ const FENCED_MAJORS: [u32; 2] = [60, 62];
 
 /// A device of every class that the rules, the claims and the fence tell apart.
 pub fn devices() -> impl Iterator<Item = Node> {
-    [60, 61, 62, 600, 601].into_iter().flat_map(|major| [0, 1, 2, 3, 9, 255].map(|minor| Node::char(major, minor)))
+    let block = [60, 600, 601].into_iter().flat_map(|major| [0, 1, 9].map(|minor| Node::block(major, minor)));
+    let char = |major| [0, 1, 2, 3, 9, 255].map(|minor| Node::char(major, minor));
+    [60, 61, 62, 600, 601].into_iter().flat_map(char).chain(block)
 }
 
 pub fn nodes_of(gpu: u32) -> impl Iterator<Item = Node> {
     SHARED.into_iter().chain([Node::char(60, gpu)])
 }
 
-/// Reads `c MAJOR:MINOR BITS`.
+/// Reads `TYPE MAJOR:MINOR BITS`.
 pub fn rule(allow: bool, device: &str) -> Rule {
-    let ["c", major, minor, bits] = device.split([' ', ':']).collect::<Vec<_>>()[..] else { panic!("{device}") };
-    Rule { allow, block: Some(false), major: major.parse().ok(), minor: minor.parse().ok(), bits: bits.into() }
+    let [device_type, major, minor, bits] = device.split([' ', ':']).collect::<Vec<_>>()[..] else {
+        panic!("{device}")
+    };
+    let block = (device_type != "a").then_some(device_type == "b");
+    Rule { allow, block, major: major.parse().ok(), minor: minor.parse().ok(), bits: bits.into() }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -53,7 +58,7 @@ impl Default for Policy {
 impl Policy {
     pub fn passes(&self, node: Node, bit: char) -> bool {
         let is_claimed = || self.gpus().flat_map(nodes_of).any(|granted| granted == node);
-        let is_fenced = self.fenced && FENCED_MAJORS.contains(&node.major) && !SHARED.contains(&node);
+        let is_fenced = self.fenced && !node.block && FENCED_MAJORS.contains(&node.major) && !SHARED.contains(&node);
         self.rules.edited(node, bit).unwrap_or_else(|| is_claimed() || (!is_fenced && self.rules.based(node, bit)))
     }
 

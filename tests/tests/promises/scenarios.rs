@@ -44,6 +44,7 @@ pub fn all() -> Vec<Scenario> {
         row("set on another cgroup",        Atomic,     confine,      set("b", "02"),     ["01", ALL], ["01", "02"]),
         row("set over a policy",            Atomic,     confine,      set("a", "02"),     ["01", ALL], ["02", ALL]),
         row("set to a loaded table",        Atomic,     divide,       set("a", "1"),      ["0", "1"],  ["1", "1"]),
+        row("set to a table shared before", Atomic,     share,        set("a", "1"),      ["0", "1"],  ["1", "1"]),
         row("set --persist",                Atomic,     confine,      persist("a", "02"), ["01", ALL], ["02", ALL]),
         row("set --persist in advance",     Atomic,     confine,      persist("c", "0"),  ["01", ALL], ["01", ALL]),
         row("allow",                        Atomic,     confine,      allow("a", 2),      ["01", ALL], ["012", ALL]),
@@ -128,6 +129,13 @@ fn confine(rig: &mut Rig<'_>) {
 
 fn divide(rig: &mut Rig<'_>) {
     rig.ok(batch([("a", base("0", false)), ("b", base("1", false))]));
+}
+
+/// The embedder then knows the program of `b`, and does not read its table back.
+fn share(rig: &mut Rig<'_>) {
+    divide(rig);
+    rig.ok(set("a", "1"));
+    rig.ok(set("a", "0"));
 }
 
 fn edit(rig: &mut Rig<'_>) {
