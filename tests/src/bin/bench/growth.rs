@@ -60,8 +60,10 @@ pub fn run(sandbox: &Sandbox) -> Result<()> {
     let fleets = [small?, large?];
     let [small, large] = in_turns(30, [&mut |_| fleets[0].recover(), &mut |_| fleets[1].recover()])?;
     ratio("Recovery of 10,000 intact cgroups", &large, "of 1,000", &small, Goal::within(10.0));
-    let [small, large] = fleets.map(|fleet| weigh(Work::Recovery, 0, &fleet.config, "/"));
+    let [small, large] = fleets.each_ref().map(|fleet| weigh(Work::Recovery, 0, &fleet.config, "/"));
     memory_ratio("Its memory", large?, "of 1,000", small?, 10.0);
+    let [small, large] = in_turns(20, [&mut |round| fleets[0].batch(round), &mut |round| fleets[1].batch(round)])?;
+    ratio("A batch giving 10,000 cgroups one policy", &large, "1,000", &small, Goal::within(10.0));
     Ok(())
 }
 

@@ -40,6 +40,16 @@ impl Fleet {
         })
     }
 
+    /// Gives all its cgroups one new policy together.
+    pub fn batch(&self, seed: usize) -> Result<std::time::Duration> {
+        let changes = self.changes(seed);
+        time(|| self.manager.batch(changes))
+    }
+
+    fn changes(&self, seed: usize) -> Vec<Change> {
+        self.cgroups.iter().map(|cgroup| Change::set(cgroup, scattered(16, seed))).collect()
+    }
+
     fn change(&self, round: usize) -> Result<std::time::Duration> {
         let policy = scattered(16, round);
         time(|| self.manager.set(&self.cgroups[round % 10], policy))
@@ -60,14 +70,9 @@ pub fn run(sandbox: &Sandbox) -> Result<()> {
     let [few, all] = in_turns(500, [&mut |round| ten.change(round), &mut |round| many.change(round)])?;
     ratio("A change among 10,000 cgroups", &all, "among 10", &few, Goal::within(1.2));
 
-    let changes =
-        |seed| thousand.cgroups.iter().map(|cgroup| Change::set(cgroup, scattered(16, seed))).collect::<Vec<_>>();
-    let mut together = |round| {
-        let changes = changes(2 * round);
-        time(|| thousand.manager.batch(changes))
-    };
+    let mut together = |round| thousand.batch(2 * round);
     let mut singly = |round| {
-        let changes = changes(2 * round + 1);
+        let changes = thousand.changes(2 * round + 1);
         time(|| changes.into_iter().try_for_each(|change| thousand.manager.apply(change).map(drop)))
     };
     let [batch, singles] = in_turns(100, [&mut together, &mut singly])?;
