@@ -54,9 +54,7 @@ pub fn run(sandbox: &Sandbox) -> Result<()> {
         "under 1%",
         share < 0.01,
     );
-    let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.pid()))?;
-    let peak =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+    let peak = procfs::process::Process::new(daemon.pid().as_raw())?.status()?.vmhwm;
     let peak = peak.context("the daemon's status has no VmHWM")? / 1024;
     amount("Its peak resident memory", &format!("{peak} MiB"), "at most 64 MiB", peak <= 64);
     Ok(())

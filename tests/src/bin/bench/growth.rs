@@ -1,7 +1,5 @@
 //! Whether time and memory grow faster than the work, from 1,000 to 10,000 rules or cgroups.
 
-use std::fs;
-
 use anyhow::{Context, Result, ensure};
 use cgdev::{Config, Manager, Policy, Target};
 use cgdev_tests::Sandbox;
@@ -79,11 +77,7 @@ fn weigh(work: Work, rules: usize, config: &Config, cgroup: &str) -> Result<u64>
 
 /// The child's side of [`weigh`].
 pub fn serve(work: Work, rules: usize, cgroup: &Target) -> Result<()> {
-    let peak = || -> Result<u64> {
-        let status = fs::read_to_string("/proc/self/status")?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
-        Ok(peak.context("the kernel shows no peak")?.parse()?)
-    };
+    let peak = || procfs::process::Process::myself()?.status()?.vmhwm.context("the kernel shows no peak");
     let (manager, before) = (Manager::open(Config::from_env())?, peak()?);
     match work {
         Work::Recovery => drop(manager.recover()?),

@@ -60,13 +60,13 @@ impl Usage {
 
 impl Process {
     fn read(proc: &Path) -> Result<Self> {
-        let status = fs::read_to_string(proc.join("status"))?;
-        let field = |name: &str| {
-            let value = status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
-            value.and_then(|value| value.parse().ok()).with_context(|| format!("the daemon's status has no {name}"))
-        };
-        let descriptors = files(&proc.join("fdinfo"))?.len() as u64;
-        Ok(Self { resident_kib: field("RssAnon:")?, descriptors, threads: field("Threads:")? })
+        let process = procfs::process::Process::new_with_root(proc.to_owned())?;
+        let (status, descriptors) = (process.status()?, files(&proc.join("fdinfo"))?.len() as u64);
+        Ok(Self {
+            resident_kib: status.rssanon.context("the daemon has exited")?,
+            descriptors,
+            threads: status.threads,
+        })
     }
 
     pub fn is_within(&self, before: &Self) -> bool {
