@@ -162,7 +162,7 @@ fn after_reboot_persistent_policies_apply_and_others_are_gone() {
     eventually("it has started at boot", || service.property("SubState") == "running");
     cgdev(&["checkpoint", "dump"]).ok().says(LATE).omits("left-behind");
     start_late_service(&sandbox);
-    cgdev(&["verify"]).ok();
+    eventually("the stopped service is pruned", || cgdev(&["verify"]).output().code() == 0);
 
     cgdev(&["remove", LATE]).ok();
     systemctl(&["disable", "cgdev"]).ok();
