@@ -202,7 +202,7 @@ impl Manager {
     /// Checks the named accelerators, or all and any that have vanished, and quarantines those with a fatal fault.
     pub fn health(&self, names: &[AcceleratorName]) -> Result<Vec<Condition>> {
         let resolver = self.resolver();
-        inspect::warn_if_guarded(self.store(), resolver.keeping_nvml().inventory()?);
+        inspect::warn_if_guarded(self.store(), resolver.inventory_to_ask()?);
         claim::health(&self.writer, resolver.inventory()?, names)
     }
 
@@ -357,7 +357,7 @@ impl Manager {
     /// The sensors of the named accelerators, or of all. They are never checkpointed.
     pub fn stats(&self, names: &[AcceleratorName]) -> Result<Vec<DeviceStats>> {
         let resolver = self.resolver();
-        inspect::warn_if_guarded(self.store(), resolver.keeping_nvml().inventory()?);
+        inspect::warn_if_guarded(self.store(), resolver.inventory_to_ask()?);
         inspect::stats(resolver.inventory()?, names)
     }
 

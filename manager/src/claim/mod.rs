@@ -130,7 +130,7 @@ impl Step for MakeClaim {
 
     fn look_up(&mut self, resolver: &Resolver<'_>, _: &mut BatchSize) -> Result<()> {
         // The first pass only discovers the accelerators, since none has been chosen yet.
-        self.allocator.examine(resolver.keeping_nvml().inventory_for_fence()?, resolver.hierarchy)
+        self.allocator.examine(resolver.inventory_for_claim()?, resolver.hierarchy)
     }
 
     fn prepare(&mut self, tx: &mut Transaction<'_>, resolver: &Resolver<'_>) -> Result<()> {

@@ -37,7 +37,7 @@ pub(crate) fn quarantine(writer: &Writer, name: &AcceleratorName, reason: &str) 
         return Err(ParseError::too_long("the reason", MAX_REASON).into());
     }
     let resolver = writer.resolver();
-    let inventory = resolver.inventory()?;
+    let inventory = resolver.inventory_to_ask()?;
     let devices = hardware(inventory, &inventory.resolve_typed(name).lift()?.accelerators);
     let snapshot = change_host(writer, |host, _| {
         host.quarantine.extend(names_to_quarantine(inventory, &devices).map(|name| (name, reason.to_owned())));
@@ -70,7 +70,7 @@ fn names_to_quarantine(inventory: &Inventory, devices: &[&Accelerator]) -> impl 
 
 pub(crate) fn lift_quarantine(writer: &Writer, name: &AcceleratorName) -> Result<Vec<Condition>> {
     let resolver = writer.resolver();
-    let inventory = resolver.inventory()?;
+    let inventory = resolver.inventory_to_ask()?;
     // A device that has vanished is known only by the name that it was quarantined under.
     let (name, origin) = &quarantined_as(writer.store.read()?.files().host(), inventory, name);
     let found = if *origin == Origin::Stored { inventory.resolve(name) } else { inventory.resolve_typed(name) };

@@ -69,11 +69,11 @@ impl Readable<'_> {
 
     /// As [`Manager::devices`](crate::Manager::devices). With damage any device may be claimed, so none counts as free.
     pub fn devices(self) -> Result<Partial<Devices>> {
-        devices::devices(&self.0.store, self.0.resolver().keeping_nvml().inventory()?)
+        devices::devices(&self.0.store, self.0.resolver().inventory_to_ask()?)
     }
 
     /// As [`Manager::health`](crate::Manager::health), but it quarantines nothing.
     pub fn health(self, names: &[AcceleratorName]) -> Result<Partial<Vec<Condition>>> {
-        devices::conditions(&self.0.store, self.0.resolver().keeping_nvml().inventory()?, names)
+        devices::conditions(&self.0.store, self.0.resolver().inventory_to_ask()?, names)
     }
 }

@@ -8,7 +8,7 @@ mod refresh;
 mod target;
 mod walk;
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::time::Duration;
 
 use cgdev_state::{Selector, Text};
@@ -44,7 +44,6 @@ pub(crate) struct Resolver<'a> {
     containers: RefCell<FxHashMap<String, Option<Found>>>,
     drivers: OnceCell<Vec<Registered>>,
     inventory: OnceCell<Inventory>,
-    keeps_nvml: Cell<bool>,
     /// What the store was seen to hold before these look-ups began.
     stored: StoredNames,
     is_stale: bool,
@@ -53,7 +52,7 @@ pub(crate) struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub(crate) fn new(config: &'a Config, hierarchy: &'a Hierarchy, store: &'a dyn RememberedNames) -> Self {
-        let (seen, containers, drivers, inventory, keeps_nvml, stored) = Default::default();
+        let (seen, containers, drivers, inventory, stored) = Default::default();
         Self {
             config,
             hierarchy,
@@ -62,7 +61,6 @@ impl<'a> Resolver<'a> {
             containers,
             drivers,
             inventory,
-            keeps_nvml,
             stored,
             is_stale: false,
             repeats_for_waiting: 0,
@@ -95,30 +93,37 @@ impl<'a> Resolver<'a> {
         once(&self.drivers, list).map(Vec::as_slice)
     }
 
-    /// Has discovery leave NVML loaded, for a call that goes on to ask the drivers. Starting NVML is slow.
-    pub(crate) fn keeping_nvml(&self) -> &Self {
-        self.keeps_nvml.set(true);
-        self
+    /// The host's accelerators, with the generic resources that the configuration file declares now.
+    ///
+    /// Discovery unloads NVML, which holds every GPU open, so the caller may wait or look for holders.
+    pub(crate) fn inventory(&self) -> Result<&Inventory> {
+        once(&self.inventory, || self.discover().map(Inventory::without_nvml))
     }
 
-    /// The host's accelerators, with the generic resources that the configuration file declares now.
-    pub(crate) fn inventory(&self) -> Result<&Inventory> {
-        once(&self.inventory, || {
-            let ConfigFile { resources, nodes, .. } = self.config.read_file()?;
-            let declared = GenericResources::new(&resources, &nodes).map_err(|error| {
-                Error::invalid(format_args!("{}: {error}", Text(self.config.config_file_or_default().display())))
-            })?;
-            // A file that declares none leaves an embedder's own in place.
-            let declared = Some(declared).filter(|resources| *resources != GenericResources::default());
-            let drivers = declared.into_iter().fold(self.config.drivers.clone(), Drivers::with_resources);
-            let found = drivers.discover_with(&self.config.sysroot, self.config.driver_library());
-            found.map(|it| if self.keeps_nvml.get() { it } else { it.without_nvml() }).map_err(Error::system)
-        })
+    /// The same, for a call that asks the drivers next. Discovery leaves NVML loaded, since starting it is slow.
+    pub(crate) fn inventory_to_ask(&self) -> Result<&Inventory> {
+        once(&self.inventory, || self.discover())
+    }
+
+    fn discover(&self) -> Result<Inventory> {
+        let ConfigFile { resources, nodes, .. } = self.config.read_file()?;
+        let declared = GenericResources::new(&resources, &nodes).map_err(|error| {
+            Error::invalid(format_args!("{}: {error}", Text(self.config.config_file_or_default().display())))
+        })?;
+        // A file that declares none leaves an embedder's own in place.
+        let declared = Some(declared).filter(|resources| *resources != GenericResources::default());
+        let drivers = declared.into_iter().fold(self.config.drivers.clone(), Drivers::with_resources);
+        drivers.discover_with(&self.config.sysroot, self.config.driver_library()).map_err(Error::system)
     }
 
     /// The inventory for making a fence, which would have holes if the drivers' majors could not be read.
     pub(crate) fn inventory_for_fence(&self) -> Result<&Inventory> {
         self.drivers().and(self.inventory())
+    }
+
+    /// The inventory for a claim, which makes a fence and asks the drivers.
+    pub(crate) fn inventory_for_claim(&self) -> Result<&Inventory> {
+        self.drivers().and(self.inventory_to_ask())
     }
 
     /// The inventory, if discovery has been done. This is safe to call under the lock.

@@ -112,7 +112,7 @@ impl Server {
             let ended = Vec::from_iter(snapshot.host.ended.iter().filter(|it| it.boot == snapshot.boot).cloned());
             let mut waits = Vec::new();
             if !queue.is_empty() || !ended.is_empty() {
-                let inventory = resolver.inventory()?;
+                let inventory = resolver.inventory_to_ask()?;
                 let used = ended::in_use(inventory, &ended)?;
                 let availability = Availability::new(inventory, &self.writer.store.hierarchy, &snapshot, &used)?;
                 // A claim has been made, or has met one that the snapshot lacks.

@@ -124,7 +124,7 @@ pub struct Waiter {
 
 pub(crate) fn overview(writer: &Writer) -> Result<Partial<Overview>> {
     let (resolver, store, names) = (writer.resolver(), &writer.store, UserNames::default());
-    let inventory = resolver.keeping_nvml().inventory()?;
+    let inventory = resolver.inventory_to_ask()?;
     warn_if_guarded(store, inventory);
     let (snapshot, damage) = Snapshot::readable(&store.read()?)?;
     let held = snapshot.claimants.iter().flat_map(|(_, entry)| entry.holdings().map(move |it| (entry, it.0, it.1)));

@@ -75,11 +75,7 @@ impl Sampler {
         }
         self.last = Some(Instant::now());
         let writer = self.writer.clone();
-        self.take(
-            writer.resolver().keeping_nvml().inventory()?,
-            claims.iter().map(|it| it.0),
-            elapsed.min(LONGEST_GAP),
-        );
+        self.take(writer.resolver().inventory_to_ask()?, claims.iter().map(|it| it.0), elapsed.min(LONGEST_GAP));
 
         for (claim, limit) in claims {
             let idle = self.idle_since.get(&term(claim)).map(Instant::elapsed);

@@ -45,7 +45,9 @@ fn a_call_starts_the_library_once() {
     let (sandbox, _host) = demo!(Gpus);
     install_driver(&sandbox);
     let job = sandbox.cgroup("job").path();
-    for call in [&["claim", &job, "gpu:2"][..], &["devices"], &["health"], &["stats"], &["status"]] {
+    let quarantine = [&["health", "--quarantine", "gpu=7"][..], &["health", "--lift", "gpu=7"]];
+    let others = [&["claim", &job, "gpu:2"][..], &["devices"], &["health"], &["stats"], &["status"]];
+    for call in others.into_iter().chain(quarantine) {
         sandbox.write("nvml.log", "");
         sandbox.cgdev(call).env("CGDEV_DRIVER_ROOT", sandbox.path("driver")).ok();
         assert_eq!(fs::read_to_string(sandbox.path("nvml.log")).unwrap(), "init\nshutdown\n", "{call:?}");
