@@ -142,8 +142,8 @@ fn denying_edit(entry: &Entry, device: &DeviceNode) -> Option<String> {
 /// The filter that would do so. The first one leaves its hint.
 fn refusal(explainer: &Explainer<'_, '_>, device: &DeviceNode, hint: &OnceCell<String>) -> Option<String> {
     let (node, open) = (device.node, device.access - Access::MKNOD);
-    let mut filters = explainer.filters.iter();
-    let (filter, refusal) = filters.find_map(|it| Some((it, it.refusal(node.into(), &open.requests_within())?)))?;
+    let requests = open.requests_within();
+    let (filter, refusal) = explainer.filters.iter().find_map(|it| Some((it, it.refusal(node.into(), &requests)?)))?;
     let decision =
         explainer.decide(filter, refusal, open, explainer.claimed.rules_behind(filter).ok().flatten().as_ref());
     if let Some(own) = decision.hint().filter(|_| decision.held_by.is_empty()) {

@@ -12,11 +12,14 @@ use super::{
     accelerators, access, changes, check, claims, devices, examples, groups, inspect, manual, run, runtimes, watch,
 };
 
+const NAME: &str = "cgdev";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
 /// Help is wrapped to this many columns at most.
 pub(super) const WIDEST: usize = 120;
 
 const FORMS: &str = "\
-A TARGET is a cgroup: its path (under the cgroup2 mount, or as in /proc/PID/cgroup), pid:N, unit:NAME,
+A TARGET is a cgroup: its path (under the cgroup2 mount, or as in /proc/PID/cgroup), pid:N, unit:NAME, \
 container:NAME (or its id), or on a Kubernetes node pod:NAMESPACE/NAME.
 A DEVICE is 'c 195:0 rw', /dev/nvidia0:rw, /dev/dri, char-nvidia-uvm or nvidia.com/gpu=0,1; its access defaults to rwm.
 
@@ -25,7 +28,7 @@ After 2 or 3, nothing has changed.";
 
 /// Decides which device nodes each cgroup v2 may use.
 #[derive(Parser)]
-#[command(name = "cgdev", version, after_help = FORMS, max_term_width = WIDEST)]
+#[command(name = NAME, version = VERSION, after_help = FORMS, max_term_width = WIDEST)]
 pub(super) struct Cli {
     #[command(subcommand)]
     pub(super) command: Command,
@@ -50,7 +53,7 @@ impl Cli {
     pub(super) fn parser(args: &[OsString]) -> clap::Command {
         let all = Command::augment_subcommands(clap::Command::default());
         let mentioned = all.get_subcommands().filter(|command| args.iter().any(|arg| arg == command.get_name()));
-        let cgdev = clap::Command::new("cgdev").version(env!("CARGO_PKG_VERSION"));
+        let cgdev = clap::Command::new(NAME).version(VERSION);
         ignore_empty_variables(Globals::augment_args(cgdev).subcommands(mentioned.cloned()))
     }
 }

@@ -63,8 +63,7 @@ pub(crate) fn main(args: &[OsString]) -> ExitCode {
     let (cli, matches) =
         match Cli::parser(args).try_get_matches_from(args).and_then(|it| Ok((Cli::from_arg_matches(&it)?, it))) {
             Ok(parsed) => parsed,
-            Err(error) if error.kind() == clap::error::ErrorKind::DisplayVersion => return usage::report(error),
-            Err(error) => return usage::report(Cli::explaining().try_get_matches().err().unwrap_or(error)),
+            Err(error) => return usage::report(error),
         };
     let Cli { globals, command } = cli;
     hints::note_places(&matches);

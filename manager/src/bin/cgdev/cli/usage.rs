@@ -9,11 +9,19 @@ use clap::error::{ContextKind, ContextValue};
 use super::args::Cli;
 use super::{output, run};
 
-/// Prints help, the version, or what is wrong with the arguments.
-pub(super) fn report(mut error: clap::Error) -> ExitCode {
+/// Prints help, the version, or what is wrong with the arguments that [`Cli::parser`] has stopped at.
+pub(super) fn report(brief: clap::Error) -> ExitCode {
+    let print = |text: clap::Error| {
+        let _ = text.print();
+        ExitCode::SUCCESS
+    };
+    if brief.kind() == clap::error::ErrorKind::DisplayVersion {
+        return print(brief);
+    }
+    let parser = Cli::explaining();
+    let mut error = parser.clone().try_get_matches().err().unwrap_or(brief);
     if !error.use_stderr() {
-        let _ = error.print();
-        return ExitCode::SUCCESS;
+        return print(error);
     }
     // clap repeats the argument that it refuses, as it was typed.
     for kind in [ContextKind::InvalidValue, ContextKind::InvalidArg, ContextKind::InvalidSubcommand] {
@@ -37,7 +45,7 @@ pub(super) fn report(mut error: clap::Error) -> ExitCode {
     let message = error.to_string();
     let _ = io::stderr().write_all(message.as_bytes());
 
-    let lenient = Cli::explaining().ignore_errors(true).try_get_matches().ok();
+    let lenient = parser.ignore_errors(true).try_get_matches().ok();
     if std::env::args_os().take_while(|arg| arg != "--").any(|arg| arg == "--json")
         || lenient.as_ref().is_some_and(|matches| matches.try_get_one("json").ok().flatten() == Some(&true))
     {
