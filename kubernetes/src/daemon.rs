@@ -26,6 +26,8 @@ use crate::manager;
 const SOCKET: &str = "/run/cgdev/cgdev.sock";
 /// The pod is in the node's pid namespace.
 const NODE_ROOT: &str = "/proc/1/root";
+/// The package's unit sets the same, and says why.
+const SMALL_THREAD_CACHES: (&str, &str) = ("GLIBC_TUNABLES", "glibc.malloc.tcache_max=128");
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a daemon of the node's that is not enabled may be gone, as during a restart, before the pod takes over.
@@ -56,9 +58,7 @@ pub async fn run(settings: Settings) -> Result<()> {
     if !is_enabled()? && !is_listening() {
         store.mark_if_new()?;
         let mut command = Command::new("cgdev");
-        // As in the package's unit, this keeps the caches of the daemon's threads small.
-        let daemon =
-            command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_max=128").arg("daemon").args(&settings.flags).spawn();
+        let daemon = command.envs([SMALL_THREAD_CACHES]).arg("daemon").args(&settings.flags).spawn();
         let mut daemon = daemon.context("cannot start `cgdev daemon`")?;
         tokio::select! {
             watched = until_node_has_its_own(&mut daemon) => stop(&mut daemon).and(watched)?,
@@ -134,4 +134,14 @@ async fn probe() -> Result<()> {
         health.check(HealthCheckRequest::default()).await.context("the daemon does not answer")?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_pod_and_the_unit_give_the_daemon_the_same_variables() {
+        let unit = include_str!("../../packaging/cgdev.service");
+        let variables = unit.lines().filter_map(|line| line.strip_prefix("Environment=")?.split_once('='));
+        assert_eq!(Vec::from_iter(variables), [super::SMALL_THREAD_CACHES]);
+    }
 }

@@ -30,7 +30,12 @@ impl Known {
             News::Node(update) => concerned.all |= apply(&mut self.label, update),
             News::Pods(update) => {
                 let uid = if let Update::One(uid, _) = &update { Some(uid.clone()) } else { None };
-                self.keep_requests();
+                match &uid {
+                    Some(uid) => self.keep_requests(uid),
+                    None => {
+                        Vec::from_iter(self.from_runtime.keys().cloned()).iter().for_each(|it| self.keep_requests(it))
+                    }
+                }
                 if apply(&mut self.pods, update) {
                     concerned.all |= uid.is_none();
                     concerned.pods.extend(uid);
@@ -41,13 +46,10 @@ impl Known {
     }
 
     /// Only the API server knows what a pod has asked for, and a pod that it deletes may run on.
-    fn keep_requests(&mut self) {
-        for (uid, seen) in &mut self.from_runtime {
-            if let Some(listed) =
-                self.pods.as_ref().and_then(|it| it.get(uid)).filter(|it| it.namespace == seen.namespace)
-            {
-                (seen.has_claims, seen.has_requests) = (listed.has_claims, listed.has_requests);
-            }
+    fn keep_requests(&mut self, uid: &Uid) {
+        let requests = self.pod(uid).map(|pod| (pod.has_claims, pod.has_requests));
+        if let Some((seen, requests)) = self.from_runtime.get_mut(uid).zip(requests) {
+            (seen.has_claims, seen.has_requests) = requests;
         }
     }
 
