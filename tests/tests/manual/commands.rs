@@ -63,6 +63,17 @@ pages! {
     troubles_look_and_end_as_shown: "docs/troubleshooting.md",
 }
 
+/// The rest of its page has a daemon on the same sockets, so this block needs a host of its own.
+#[test]
+fn a_server_is_tried_without_gpus_as_shown() {
+    let (sandbox, blocks) = (sandbox!(), page::blocks(&read("docs/server.md")));
+    let shown = &blocks.iter().find(|it| it.marks.iter().any(|mark| mark.ends_with("commands.rs"))).unwrap().text;
+    let alice = "printf '%s\\n' root:x:0:0::/:/bin/sh alice:x:61001:61001::/:/bin/sh >passwd";
+    let script =
+        format!("trap 'kill %1' EXIT; {alice}; mount --bind passwd /etc/passwd\n{shown}cgdev guard remove /lab");
+    bash(&sandbox).args(["-ec", &script]).ok().says("\n0\n");
+}
+
 #[test]
 fn a_page_that_is_wrong_fails() {
     let run = |page| page::run(page, Invocation::new("bash"));
