@@ -7,7 +7,7 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::system;
-use crate::workspace::{self, OPTIMISED};
+use crate::workspace::{self, Profile};
 
 const RUNC_VERSION: &str = "1.4.1";
 
@@ -27,11 +27,11 @@ pub fn run(args: Args) -> Result<()> {
     }
     let runc = runc(&sh)?;
     let programs = ["cgdev", "cgdev-kubernetes", "bench", "probe"].map(|name| format!("--bin={name}"));
-    cmd!(sh, "{cargo} build --profile {OPTIMISED} --workspace {programs...}").run()?;
+    cmd!(sh, "{cargo} build --workspace {programs...}").arg(Profile::Optimised.flag()).run()?;
     // sudo clears the variable, and /tmp is often in memory.
     let mut dir = OsString::from("TMPDIR=");
     dir.push(std::env::var_os("TMPDIR").unwrap_or_else(|| "/var/tmp".into()));
-    let bench = system::as_root(&sh, "env").arg(dir).arg(workspace::target_dir().join(OPTIMISED).join("bench"));
+    let bench = system::as_root(&sh, "env").arg(dir).arg(Profile::Optimised.dir().join("bench"));
     Ok(bench.arg("--runc").arg(runc).args(args.args).run()?)
 }
 

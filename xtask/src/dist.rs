@@ -11,7 +11,7 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use self::tree::{Contents, Prefix};
-use crate::workspace::{self, OPTIMISED};
+use crate::workspace::{self, Profile};
 
 /// All crates of the workspace have one version.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -30,7 +30,7 @@ pub struct Args {
 /// Builds the command, and packs it into `target/dist`.
 pub fn run(Args { debug, no_deb }: Args) -> Result<()> {
     let sh = workspace::shell()?;
-    let dir = workspace::target_dir().join(if debug { "dist-debug" } else { "dist" });
+    let dir = Profile::debug_if(debug).dist_dir();
     let packer = Packer::build(&sh, debug, &dir)?;
     if let Some(symbol) = packer.too_new_symbols()?.first() {
         eprintln!("warning: this build needs {}, so it may not start on RHEL 9 or Ubuntu 22.04", symbol.name);
@@ -55,16 +55,8 @@ pub struct Packer<'a> {
 impl<'a> Packer<'a> {
     /// Builds the command.
     pub fn build(sh: &'a Shell, debug: bool, dir: &'a Path) -> Result<Self> {
-        // With the whole workspace selected, a debug build is the one that the tests have made.
-        let (profile, selection): (_, &[_]) = if debug {
-            ("debug", &["--workspace"])
-        } else {
-            (OPTIMISED, &["--profile", OPTIMISED, "--package", "cgdev"])
-        };
-        let cargo = workspace::cargo();
-        cmd!(sh, "{cargo} build --locked {selection...} --bin cgdev").run()?;
+        let binary = Profile::debug_if(debug).build_to_pack(sh, &["cgdev"])?.join("cgdev");
         sh.create_dir(dir)?;
-        let binary = workspace::target_dir().join(profile).join("cgdev");
         Ok(Self {
             sh,
             contents: Contents { binary, licences: licences::of_dependencies(sh, &["cgdev"])? },

@@ -26,7 +26,7 @@ pub fn run(Args { pack }: Args) -> Result<()> {
     );
     // These are the features that the tests build with, so they reuse all of this.
     cmd!(sh, "{cargo} build --workspace --bin cgdev --bin gpu-test").run()?;
-    let built = workspace::target_dir().join("debug");
+    let built = workspace::Profile::Debug.dir();
     let Some(dir) = pack else { return Ok(system::as_root(&sh, built.join("gpu-test")).run()?) };
 
     let dir = sh.create_dir(path::absolute(dir)?)?;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use crate::dist::{VERSION, licences};
-use crate::workspace;
+use crate::workspace::{self, Profile};
 
 /// The packages of the image, each of which has a program of its name.
 const PROGRAMS: [&str; 2] = ["cgdev", "cgdev-kubernetes"];
@@ -48,19 +48,10 @@ pub fn run(args: Args) -> Result<()> {
 
 /// Builds the programs, and packs them into `target/dist`.
 pub fn build(sh: &Shell, debug: bool, repository: &str) -> Result<PathBuf> {
-    let each = |flag| PROGRAMS.map(|program| [flag, program]).concat();
-    // With the whole workspace selected, a debug build is the one that the tests have made.
-    let (profile, dir, selection) = match debug {
-        true => ("debug", "dist-debug", vec!["--workspace"]),
-        false => (workspace::OPTIMISED, "dist", [vec!["--profile", workspace::OPTIMISED], each("--package")].concat()),
-    };
-    let (cargo, programs) = (workspace::cargo(), each("--bin"));
-    cmd!(sh, "{cargo} build --locked {selection...} {programs...}").run()?;
-
-    let root = tempfile::tempdir()?;
-    stage(sh, &workspace::target_dir().join(profile), root.path())?;
+    let (profile, root) = (Profile::debug_if(debug), tempfile::tempdir()?);
+    stage(sh, &profile.build_to_pack(sh, &PROGRAMS)?, root.path())?;
     let name = format!("cgdev-{VERSION}-{}-image.tar", std::env::consts::ARCH);
-    let path = sh.create_dir(workspace::target_dir().join(dir))?.join(name);
+    let path = sh.create_dir(profile.dist_dir())?.join(name);
     archive::pack(sh, root.path(), repository, !debug, &path)?;
     Ok(path)
 }

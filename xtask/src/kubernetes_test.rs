@@ -88,7 +88,7 @@ fn payload(sh: &Shell) -> Result<Payload<'_>> {
     let (cargo, payload) = (workspace::cargo(), Payload::new(sh)?);
     cmd!(sh, "{cargo} build --locked --workspace --bin cgdev --bin cgdev-kubernetes --bin device-plugin").run()?;
     for name in ["cgdev", "device-plugin"] {
-        payload.add_binary(&workspace::target_dir().join("debug").join(name), name.as_ref())?;
+        payload.add_binary(&workspace::Profile::Debug.dir().join(name), name.as_ref())?;
     }
     payload.add_at(&image::build(sh, true, image::DEFAULT_REPOSITORY)?, "/opt/cgdev/cgdev-image.tar".as_ref())?;
     for dir in ["docs", "kubernetes", "packaging", "xtask/src/kubernetes_test"] {

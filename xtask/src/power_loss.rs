@@ -85,7 +85,7 @@ pub fn run(Args { rounds, seed, kernel }: Args) -> Result<()> {
     // A copy, so that a build during the rounds cannot change it.
     let dir = sh.create_temp_dir()?;
     let program = dir.path().join(PROGRAM);
-    sh.copy_file(workspace::target_dir().join("debug").join(PROGRAM), &program)?;
+    sh.copy_file(workspace::Profile::Debug.dir().join(PROGRAM), &program)?;
     let mut machine = Machine::new(&sh, Image::cached(&sh, kernel)?, Duration::from_secs(600))?.without_systemd();
     for name in FILE_SYSTEMS {
         machine.add_disk(name, file_system(&sh, name)?);

@@ -4,7 +4,7 @@ use anyhow::Result;
 use xshell::cmd;
 
 use crate::system;
-use crate::workspace::{self, OPTIMISED};
+use crate::workspace::{self, Profile};
 
 /// How long to soak, and in which build.
 #[derive(clap::Args)]
@@ -19,12 +19,12 @@ pub struct Args {
 
 pub fn run(Args { cycles, debug }: Args) -> Result<()> {
     let (sh, cargo) = (workspace::shell()?, workspace::cargo());
-    let (profile, dir) = if debug { ("dev", "debug") } else { (OPTIMISED, OPTIMISED) };
+    let profile = Profile::debug_if(debug);
     // With the whole workspace selected, the tests and the benchmark have built the same.
-    cmd!(sh, "{cargo} build --profile {profile} --workspace --bin cgdev --bin probe --bin soak").run()?;
+    cmd!(sh, "{cargo} build --workspace --bin cgdev --bin probe --bin soak").arg(profile.flag()).run()?;
     // The daemon inherits the variables that its unit would give it.
     let unit = sh.read_file("packaging/cgdev.service")?;
     let variables = unit.lines().filter_map(|line| line.strip_prefix("Environment="));
-    let soak = system::as_root(&sh, "env").args(variables).arg(workspace::target_dir().join(dir).join("soak"));
+    let soak = system::as_root(&sh, "env").args(variables).arg(profile.dir().join("soak"));
     Ok(soak.args(["--cycles", &cycles.to_string()]).run()?)
 }

@@ -5,15 +5,65 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 /// The directory of the workspace's manifest.
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace").to_owned()
 }
 
-/// The profile of what is packed and measured, which is also the name of its directory.
-pub const OPTIMISED: &str = "release-lto";
+/// One of cargo's profiles.
+#[derive(Clone, Copy)]
+pub enum Profile {
+    /// The one that the tests share.
+    Debug,
+    /// The one that is packed and measured.
+    Optimised,
+}
+
+impl Profile {
+    /// What a task's `--debug` flag asks for.
+    pub fn debug_if(debug: bool) -> Self {
+        if debug { Self::Debug } else { Self::Optimised }
+    }
+
+    /// The flag that has cargo build it.
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::Debug => "--profile=dev",
+            Self::Optimised => "--profile=release-lto",
+        }
+    }
+
+    /// Where its programs are.
+    pub fn dir(self) -> PathBuf {
+        target_dir().join(match self {
+            Self::Debug => "debug",
+            Self::Optimised => "release-lto",
+        })
+    }
+
+    /// Where its packages and images go.
+    pub fn dist_dir(self) -> PathBuf {
+        target_dir().join(match self {
+            Self::Debug => "dist-debug",
+            Self::Optimised => "dist",
+        })
+    }
+
+    /// Builds each package's program of the same name, to be packed. Gives their directory.
+    pub fn build_to_pack(self, sh: &Shell, packages: &[&str]) -> Result<PathBuf> {
+        let each = |flag| packages.iter().flat_map(move |&package| [flag, package]);
+        // With the whole workspace selected, a debug build is the one that the tests have made.
+        let selection = match self {
+            Self::Debug => vec!["--workspace"],
+            Self::Optimised => each("--package").collect(),
+        };
+        let (cargo, profile, programs) = (cargo(), self.flag(), each("--bin"));
+        cmd!(sh, "{cargo} build --locked {profile} {selection...} {programs...}").run()?;
+        Ok(self.dir())
+    }
+}
 
 /// Cargo's target directory. This program was built into it, however it was chosen.
 pub fn target_dir() -> PathBuf {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-use crate::workspace;
+use crate::workspace::{self, Profile};
 
 /// The programs that every job may call.
 const BINARIES: [&str; 3] = ["cgdev", "probe", "nvidia-container-runtime-hook"];
@@ -48,9 +48,15 @@ pub fn build_host_tests(sh: &Shell) -> Result<Vec<Artifact>> {
     artifacts(sh, &["test", "--no-run"])
 }
 
+/// Builds `cgdev` as the benchmark and the soak do, and gives its path.
+pub fn build_optimised(sh: &Shell) -> Result<PathBuf> {
+    artifacts(sh, &["build", Profile::Optimised.flag(), "--bin", "cgdev"])?;
+    Ok(Profile::Optimised.dir().join("cgdev"))
+}
+
 /// Those of the programs that have been built.
 pub fn binaries() -> Vec<PathBuf> {
-    let dir = workspace::target_dir().join("debug");
+    let dir = Profile::Debug.dir();
     BINARIES.into_iter().map(|name| dir.join(name)).filter(|path| path.is_file()).collect()
 }
 

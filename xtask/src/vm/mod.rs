@@ -49,6 +49,10 @@ pub struct Args {
     #[arg(long, value_name = "FILTER", conflicts_with = "exec")]
     pub skip: Vec<String>,
 
+    /// Test the command as it is packed, with fat LTO. That takes minutes to build, and saves more under emulation.
+    #[arg(long, conflicts_with = "no_build")]
+    pub optimised: bool,
+
     /// Run this bash command in the guest instead of the tests
     #[arg(long, value_name = "COMMAND")]
     pub exec: Option<String>,
@@ -82,8 +86,21 @@ pub struct Args {
 impl Default for Args {
     fn default() -> Self {
         let (filters, skip, exec, copy, kernel, variables, programs) = Default::default();
-        let [all, long, no_build] = [false; 3];
-        Self { filters, all, long, skip, exec, no_build, copy, kernel, timeout: TIMEOUT, variables, programs }
+        let [all, long, optimised, no_build] = [false; 4];
+        Self {
+            filters,
+            all,
+            long,
+            skip,
+            optimised,
+            exec,
+            no_build,
+            copy,
+            kernel,
+            timeout: TIMEOUT,
+            variables,
+            programs,
+        }
     }
 }
 
@@ -100,6 +117,9 @@ pub fn run(args: Args) -> Result<()> {
     };
     for binary in cargo::binaries() {
         payload.add_binary(&binary, binary.file_name().unwrap_or_default())?;
+    }
+    if args.optimised {
+        payload.add_binary(&cargo::build_optimised(&sh)?, "cgdev".as_ref())?;
     }
     for path in ["packaging", "docs", "README.md"].map(|name| workspace::root().join(name)) {
         if path.exists() {

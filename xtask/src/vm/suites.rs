@@ -51,7 +51,10 @@ const HOST_ONLY: [&str; 8] = [
 ];
 
 /// The tests that emulation is too slow for.
-const NEED_SPEED: [&str; 5] = [
+const NEED_SPEED: [&str; 7] = [
+    // Each makes hundreds of calls, which take many minutes.
+    "server::floods::large_answers",
+    "server::floods::waiters_and_claims",
     // Their requests of megabytes outlast the daemon's timeouts.
     "daemon::memory::",
     // A free lock has to be taken within 10 ms, or that counts as a long wait.
