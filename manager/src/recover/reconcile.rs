@@ -38,8 +38,8 @@ struct Reconciler<'a> {
     sound: bool,
     /// The filters that a damaged store does not account for.
     unexplained: Vec<(u64, DesiredFilter)>,
-    /// The id of the map of reporters that is pinned.
-    reporters: Option<u32>,
+    /// The id of the map of reporters that is pinned, unless that could not be looked up.
+    reporters: Option<Option<u32>>,
     fence: Option<Arc<HostFence>>,
     /// What becomes of a finding whose fix works.
     fixed: Disposition,
@@ -65,7 +65,9 @@ pub(super) fn reconcile(
     // A store that cannot be written is no reason to leave a cgroup without its filter.
     let sound = damage.is_empty() && finish_interrupted(tx, &mut report, fixed);
     let unexplained = if damage.is_empty() { Vec::new() } else { tx.unexplained().unwrap_or_default() };
-    let (reporters, fixes, gone) = (tx.store.pins().reporters_id().lift()?, Vec::new(), Vec::new());
+    // From here on a failure is a finding, since an error would say that nothing has changed.
+    let reporters = tx.store.pins().reporters_id().lift();
+    let reporters = reporters.map_err(|error| report.add(None, Problem::Unchecked, Disposition::Failed, error)).ok();
     // A fence would miss what a claimant that cannot be read holds, so none is renewed then.
     let fence = resolver.discovered().and_then(|inventory| Some(inventory.fence(&tx.claimants().ok()?)));
     let unfinished = &mut recover.unfinished;
@@ -76,8 +78,8 @@ pub(super) fn reconcile(
         fence,
         fixed,
         report,
-        fixes,
-        gone,
+        fixes: Vec::new(),
+        gone: Vec::new(),
         released: Vec::new(),
         unfinished,
     };
@@ -143,7 +145,7 @@ impl Reconciler<'_> {
             return Ok(());
         }
         let is_wrong = !is_right && problems.is_empty();
-        let is_mute = attached.as_ref().is_some_and(|it| it.reporters != self.reporters);
+        let is_mute = attached.as_ref().zip(self.reporters).is_some_and(|(it, pinned)| it.reporters != pinned);
         let found = match attached {
             _ if is_new => Some((Problem::Appeared, "its persistent policy is waiting")),
             None => Some((Problem::LostPin, "its filter is missing")),

@@ -21,13 +21,14 @@ use crate::tracer::Tracer;
 use crate::trial::{self, Faultless};
 
 /// The rows on which the quick form spends most.
-const BASIC: [&str; 7] = [
+const BASIC: [&str; 8] = [
     "set, the first of all",
     "set over a policy",
     "remove",
     "batch that exchanges devices",
     "adopt",
     "set that compacts",
+    "recover a half-made change",
     "claim below a guard of claimed devices",
 ];
 
