@@ -150,9 +150,16 @@ impl Entry {
         let whole = self.end_claims(|claim| !claim.held.is_empty() && claim.held.iter().all(&ends));
         let mut ended: Vec<_> = whole.into_iter().flat_map(|claim| claim.held).map(|it| it.name).collect();
         for claim in self.claims.iter_mut().filter(|claim| claim.held.iter().any(&ends)) {
-            ended.extend(claim.held.extract_if(.., |holding| ends(holding)).map(|it| it.name));
-            let is_ended = |rule: &Rule| matches!(rule.name(), Some(Name::Accelerator(name)) if ended.contains(name));
+            let lost = Vec::from_iter(claim.held.extract_if(.., |holding| ends(holding)));
+            let is_ended = |rule: &Rule| {
+                lost.iter().any(|holding| match rule.name() {
+                    Some(name) => matches!(name, Name::Accelerator(name) if *name == holding.name),
+                    // The claim that a repair makes has its rules by number.
+                    None => holding.nodes.iter().any(|&node| rule.matches(node, Access::all())),
+                })
+            };
             self.rules.edits.entry(claim.owner()).and_modify(|edits| edits.retain(|rule| !is_ended(rule)));
+            ended.extend(lost.into_iter().map(|holding| holding.name));
             // Repeating the first request must not succeed with fewer devices.
             claim.requests = claim.held.iter().map(|holding| holding.name.clone()).collect();
         }
@@ -183,4 +190,24 @@ pub struct HostState {
     pub released: Vec<Released>,
     /// What users may still have open.
     pub ended: Vec<EndedClaim>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DeviceType;
+
+    #[test]
+    fn a_holding_ends_with_its_rules_by_number() {
+        let nodes = [0, 1].map(|minor| Node::new(DeviceType::Char, 195, minor).unwrap());
+        let held = nodes.map(|node| Holding { name: node.to_string(), amount: None, nodes: vec![node], parent: None });
+        let claim = StoredClaim { id: "repair-1".parse().unwrap(), held: held.into(), ..StoredClaim::default() };
+        let mut entry = Entry::of_user(1);
+        entry.rules.edit(&claim.owner(), nodes.map(|node| Rule::new(Verdict::Allow, node, Access::all())));
+        entry.claims.push(claim);
+
+        entry.end_holdings(|holding| holding.nodes == nodes[..1]);
+
+        assert_eq!(Vec::from_iter(entry.admissions(|_| true).into_keys()), nodes[1..]);
+    }
 }

@@ -1,7 +1,8 @@
 //! Compares the guards in force with what the store gives, and in a repair reads them back into the store.
 
 use cgdev_state::{
-    Access, CgroupPath, Entry, GUARDED, GuardTable, Name, Node, Owner, Principal, Rule, Subject, Text, Verdict,
+    Access, CgroupPath, Entry, GUARDED, GuardTable, Name, Node, Owner, Principal, Rule, Selector, Subject, Text,
+    Verdict,
 };
 
 use super::report::Problem;
@@ -66,10 +67,14 @@ pub(super) fn conform(entry: &mut Entry, id: u64, guards: &[GuardLink], resolver
     for name in entry.end_holdings(|holding| holding.nodes.iter().any(|node| extra.contains(node))) {
         tracing::warn!("{} loses its claim on {}, which its guard refuses", entry.path, Text(name));
     }
-    for rules in [&mut entry.rules.base].into_iter().chain(entry.rules.edits.values_mut()) {
+    let edits = entry.rules.edits.iter_mut().map(|(owner, rules)| (owner.claim().is_some(), rules));
+    for (is_claim, rules) in [(false, &mut entry.rules.base)].into_iter().chain(edits) {
+        // A claim's rules admit even by number.
+        let stays = |selector: &Selector| !(is_claim && selector.node().is_some_and(|node| extra.contains(&node)));
         let by_number = |rule: Rule| match rule.verdict() {
             Verdict::Allow if extra.iter().any(|&node| rule.matches(node, GUARDED)) => {
-                rule.selectors().map(|(selector, access)| Rule::new(Verdict::Allow, selector, access)).collect()
+                let selectors = rule.selectors().filter(|(selector, _)| stays(selector));
+                selectors.map(|(selector, access)| Rule::new(Verdict::Allow, selector, access)).collect()
             }
             _ => vec![rule],
         };

@@ -55,3 +55,21 @@ fn a_claim_that_no_filter_shows_keeps_its_gpu_closed_until_it_is_released() {
     cgdev!(sandbox, "release", "repair-unknown").ok();
     assert_eq!(bystander.gpus(&host), ALL);
 }
+
+/// Its filter now lets it open every device, so the repair takes it for the claimant of those that nobody has.
+#[test]
+fn a_cgroup_whose_policy_was_widened_is_admitted_to_no_gpu_of_a_user() {
+    let (sandbox, host) = demo!(Gpus);
+    let (jobs, (job, probe)) = (sandbox.cgroup("jobs"), unconfined(&sandbox, "jobs/a"));
+    cgdev!(sandbox, "guard", "set", &jobs, "--protect", "claimed").ok();
+    cgdev!(sandbox, "claim", format!("user:{ALICE}"), "gpu=0").ok();
+    cgdev!(sandbox, "set", &job).ok();
+    let backup = Backup::of(&sandbox);
+    cgdev!(sandbox, "set", &job, "--default", "allow").ok();
+    assert_eq!(probe.gpus(&host), ALL[1..]);
+    backup.restore(&sandbox);
+
+    cgdev!(sandbox, "checkpoint", "repair").ok();
+
+    assert_eq!(probe.gpus(&host), ALL[1..]);
+}
