@@ -43,10 +43,11 @@ pub fn run(Args { filters }: Args) -> Result<()> {
     run_as_root(&sh, &[], &[], &filters)
 }
 
-/// Builds the `targets` of the whole workspace, so that nothing is compiled twice, and runs them with `variables` set.
+/// Runs the `targets` of the whole workspace, so that nothing is compiled twice, with `variables` set.
 pub fn run_as_root(sh: &Shell, targets: &[&str], variables: &[(&str, String)], filters: &[String]) -> Result<()> {
     let cargo = workspace::cargo();
-    cmd!(sh, "{cargo} test --workspace {targets...} --no-run").run()?;
+    // For one suite alone, cargo would not build the other packages' programs that it runs.
+    cmd!(sh, "{cargo} test --workspace --no-run").run()?;
 
     let mut runner = Vec::new();
     if !geteuid().is_root() {
