@@ -39,17 +39,12 @@ pub(super) fn salvage(
         end_passed_on(cgroup.id, &mut cgroup.entry, &unexplained);
     }
     settle_claims(&mut cgroups, resolver.discovered())?;
-    for Salvaged { id, entry, in_force, .. } in &mut cgroups {
-        reservations.settle_with(*id, entry);
-        super::guards::conform(entry, *id, guards, resolver);
-        let Some(in_force) = in_force else { continue };
-        let is_reserving = entry.claims.iter().any(|claim| claim.claimant == Owner::repair());
-        if let Some(fence) = fence.as_ref().filter(|_| is_reserving && entry.rules.fence.is_none()) {
-            entry.rules.fence = Some(fence.renew(entry, None).of_kind_in(in_force));
-        }
-        if entry.rules.table()? != **in_force {
-            entry.rules.conform_to(in_force)?;
-        }
+    for cgroup in &mut cgroups {
+        reservations.settle_with(cgroup.id, &mut cgroup.entry);
+        // The filter comes first too: an allow admits only once a deny that has been lifted is out of its way.
+        cgroup.conform_to_filter(fence.as_deref())?;
+        super::guards::conform(&mut cgroup.entry, cgroup.id, guards, resolver);
+        cgroup.conform_to_filter(fence.as_deref())?;
     }
     Ok(cgroups)
 }
@@ -160,6 +155,19 @@ impl Salvaged {
         let pinned = tx.pinned_base(id, may_have_adopted.then_some(&table))?;
         pinned.map_or(Ok(()), |pinned| entry.learn_adopted_base(pinned))?;
         Ok(Some(Self { id, entry, in_force: Some(table), known }))
+    }
+
+    /// Makes the entry give the filter that is in force, if one is.
+    fn conform_to_filter(&mut self, fence: Option<&HostFence>) -> Result<()> {
+        let Self { entry, in_force: Some(in_force), .. } = self else { return Ok(()) };
+        let is_reserving = entry.claims.iter().any(|claim| claim.claimant == Owner::repair());
+        if let Some(fence) = fence.filter(|_| is_reserving && entry.rules.fence.is_none()) {
+            entry.rules.fence = Some(fence.renew(entry, None).of_kind_in(in_force));
+        }
+        if entry.rules.table()? != **in_force {
+            entry.rules.conform_to(in_force)?;
+        }
+        Ok(())
     }
 
     /// Whether its filter has its stored fence. If not, the policy with the claims was removed or never attached again.

@@ -73,3 +73,20 @@ fn a_cgroup_whose_policy_was_widened_is_admitted_to_no_gpu_of_a_user() {
 
     assert_eq!(probe.gpus(&host), ALL[1..]);
 }
+
+#[test]
+fn a_lost_allow_by_number_that_lifted_a_deny_admits_to_nothing() {
+    let (sandbox, host) = demo!(Gpus);
+    let (jobs, (job, probe)) = (sandbox.cgroup("jobs"), unconfined(&sandbox, "jobs/a"));
+    cgdev!(sandbox, "guard", "set", &jobs).ok();
+    cgdev!(sandbox, "set", &job).ok();
+    cgdev!(sandbox, "deny", &job, "gpu=0").ok();
+    let backup = Backup::of(&sandbox);
+    cgdev!(sandbox, "allow", &job, "c *:* rw").exits(1);
+    assert!(probe.gpus(&host).is_empty());
+    backup.restore(&sandbox);
+
+    cgdev!(sandbox, "checkpoint", "repair").ok();
+
+    assert_eq!((probe.gpus(&host), claim_ids(&sandbox)), (vec![], vec![]));
+}
