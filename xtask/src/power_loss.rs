@@ -37,6 +37,10 @@ pub struct Args {
     /// The series of Debian's cloud kernel to boot
     #[arg(long, value_enum, default_value_t)]
     kernel: Kernel,
+
+    /// Build the guest's program with fat LTO, which pays off over many rounds
+    #[arg(long)]
+    optimised: bool,
 }
 
 /// One store, and what the host knows of it.
@@ -78,14 +82,17 @@ impl Stream {
 }
 
 /// Runs the rounds and the control. Fails if a round loses a change, or if the control loses none.
-pub fn run(Args { rounds, seed, kernel }: Args) -> Result<()> {
+pub fn run(Args { rounds, seed, kernel, optimised }: Args) -> Result<()> {
     let sh = vm::shell()?;
     system::apt_install(&sh, &["xfsprogs"])?;
-    vm::cargo::build(&sh)?;
+    let built = match optimised {
+        true => vm::cargo::build_optimised(&sh, PROGRAM)?,
+        false => vm::cargo::build(&sh).map(|_| workspace::Profile::Debug.dir().join(PROGRAM))?,
+    };
     // A copy, so that a build during the rounds cannot change it.
     let dir = sh.create_temp_dir()?;
     let program = dir.path().join(PROGRAM);
-    sh.copy_file(workspace::Profile::Debug.dir().join(PROGRAM), &program)?;
+    sh.copy_file(built, &program)?;
     let mut machine = Machine::new(&sh, Image::cached(&sh, kernel)?, Duration::from_secs(600))?.without_systemd();
     for name in FILE_SYSTEMS {
         machine.add_disk(name, file_system(&sh, name)?);

@@ -48,10 +48,10 @@ pub fn build_host_tests(sh: &Shell) -> Result<Vec<Artifact>> {
     artifacts(sh, &["test", "--no-run"])
 }
 
-/// Builds `cgdev` as the benchmark and the soak do, and gives its path.
-pub fn build_optimised(sh: &Shell) -> Result<PathBuf> {
-    artifacts(sh, &["build", Profile::Optimised.flag(), "--bin", "cgdev"])?;
-    Ok(Profile::Optimised.dir().join("cgdev"))
+/// Builds a program as the benchmark and the soak do, and gives its path.
+pub fn build_optimised(sh: &Shell, program: &str) -> Result<PathBuf> {
+    artifacts(sh, &["build", Profile::Optimised.flag(), "--bin", program])?;
+    Ok(Profile::Optimised.dir().join(program))
 }
 
 /// Those of the programs that have been built.

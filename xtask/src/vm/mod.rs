@@ -119,7 +119,7 @@ pub fn run(args: Args) -> Result<()> {
         payload.add_binary(&binary, binary.file_name().unwrap_or_default())?;
     }
     if args.optimised {
-        payload.add_binary(&cargo::build_optimised(&sh)?, "cgdev".as_ref())?;
+        payload.add_binary(&cargo::build_optimised(&sh, "cgdev")?, "cgdev".as_ref())?;
     }
     for path in ["packaging", "docs", "README.md"].map(|name| workspace::root().join(name)) {
         if path.exists() {
