@@ -31,7 +31,7 @@ fn what_the_commands_for_accelerators_print_stays() {
     firmware(&mut shapes);
     shapes.run(0, "release", &["training"]);
     shapes.run(2, "release", &["training"]);
-    shapes.run(0, "drain", &["nvidia.com/gpu=0"]);
+    drain(&mut shapes, 0, &["nvidia.com/gpu=0"]);
     shapes.run(0, "history", &["--device", "nvidia.com/gpu=0"]);
 
     let gpu = fs::read_dir(sysroot.join("proc/driver/nvidia/gpus")).unwrap().map(|it| it.unwrap().path()).min();
@@ -88,13 +88,19 @@ fn status(shapes: &mut Shapes<'_>) {
     shapes.run(0, "usage", &["--since", "7d"]);
 }
 
+/// Without this capability it cannot look into the test's own process, so `uninspected` has an item on every host.
+fn drain(shapes: &mut Shapes<'_>, status: i32, args: &[&str]) {
+    let drain = shapes.invocation("drain", args).under(["setpriv", "--bounding-set=-sys_ptrace"]);
+    shapes.add(status, "drain", &drain.exits(status).json());
+}
+
 fn conditions(shapes: &mut Shapes<'_>) {
     shapes.run(0, "stats", &[]);
     shapes.run(0, "health", &[]);
     shapes.run(0, "health", &["--quarantine", "nvidia.com/gpu=0"]);
     shapes.run(1, "health", &["nvidia.com/gpu=0"]);
     shapes.run(0, "devices", &[]);
-    shapes.run(1, "drain", &["nvidia.com/gpu=0", "--wait", "0"]);
+    drain(shapes, 1, &["nvidia.com/gpu=0", "--wait", "0"]);
     shapes.run(0, "health", &["--lift", "nvidia.com/gpu=0"]);
 }
 
