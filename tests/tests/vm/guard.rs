@@ -53,15 +53,26 @@ fn of_cron_job() -> [bool; 4] {
     opened(NODES, &log(), "/cron.service")
 }
 
-fn of_service(slice: &str) -> [bool; 4] {
-    let service = Invocation::new("systemd-run").args(["--wait", "--pipe", "--slice", slice, "sh", "-c"]);
-    opened(NODES, &service.arg(try_demo_nodes()).ok().stdout, slice)
+/// A shell command to run first in a new cgroup below one that is admitted to this node.
+///
+/// On Linux 5.10 a guard refuses such a cgroup until the daemon has listed it.
+fn until_listed(node: Option<&str>, dir: &str) -> String {
+    let is_old = nix::sys::utsname::uname().unwrap().release().to_string_lossy().starts_with("5.");
+    let wait = |node| format!("while cat {dir}/{node} 2>&1 | grep -q 'not permitted'; do sleep 0.1; done; ");
+    node.filter(|_| is_old).map(wait).unwrap_or_default()
 }
 
-fn of_privileged_container(slice: &str) -> [bool; 4] {
+fn of_service(slice: &str, admitted: Option<&str>) -> [bool; 4] {
+    let service = Invocation::new("systemd-run").args(["--wait", "--pipe", "--slice", slice, "sh", "-c"]);
+    let script = until_listed(admitted, &format!("{SYSROOT}/dev")) + &try_demo_nodes();
+    opened(NODES, &service.arg(script).ok().stdout, slice)
+}
+
+fn of_privileged_container(slice: &str, admitted: Option<&str>) -> [bool; 4] {
     let options = ["--rm", "--privileged", "--network=none", "--cgroupns=host", "--cgroup-parent", slice, "--rootfs"];
     let podman = Invocation::new("podman").arg("run").args(options).arg(rootfs());
-    opened(NODES, &podman.args(["sh", "-c", &try_nodes("/dev")]).ok().stdout, &format!("{slice}/libpod-"))
+    let script = until_listed(admitted, "/dev") + &try_nodes("/dev");
+    opened(NODES, &podman.args(["sh", "-c", &script]).ok().stdout, &format!("{slice}/libpod-"))
 }
 
 /// Gives the guest GPUs, two users who can log in, a job that cron runs when it starts, and the packaged unit.
@@ -89,7 +100,7 @@ fn set_the_scene() {
 fn before_reboot_a_guard_on_the_root_refuses_logins_cron_jobs_services_and_privileged_containers() {
     drop(guest());
     set_the_scene();
-    assert_eq!(of_service("system.slice"), [true; 4]);
+    assert_eq!(of_service("system.slice", None), [true; 4]);
 
     cgdev(&["guard", "set", "/"]).exits(2).says("--allow-root");
     cgdev(&["guard", "set", "/", "--allow-root"]).ok();
@@ -100,9 +111,9 @@ fn before_reboot_a_guard_on_the_root_refuses_logins_cron_jobs_services_and_privi
 
     systemctl(&["enable", "--now", "cron"]).ok();
     assert_eq!([of_login("bob"), of_cron_job()], [NO_GPU; 2]);
-    assert_eq!([of_service("system.slice"), of_privileged_container("machine.slice")], [NO_GPU; 2]);
-    assert_eq!(of_service("training.slice"), CLAIMED_GPU);
-    assert_eq!(of_privileged_container("serving.slice"), ALLOWED_GPU);
+    assert_eq!([of_service("system.slice", None), of_privileged_container("machine.slice", None)], [NO_GPU; 2]);
+    assert_eq!(of_service("training.slice", Some(NODES[0])), CLAIMED_GPU);
+    assert_eq!(of_privileged_container("serving.slice", Some(NODES[2])), ALLOWED_GPU);
     assert_eq!(of_login("alice"), RESERVED_GPU);
     cgdev(&["check", "unit:cgdev-guarded.service", "gpu=3"]).ok();
     cgdev(&["verify"]).ok();
@@ -120,13 +131,13 @@ fn after_reboot_the_guard_on_the_root_is_in_force_before_cron_jobs_and_logins() 
     let started_later = systemctl(&["show", NAME, "--property=Before"]).ok();
     started_later.says("cron.service").says("systemd-user-sessions.service");
 
-    assert_eq!([of_cron_job(), of_service("training.slice")], [NO_GPU; 2]);
+    assert_eq!([of_cron_job(), of_service("training.slice", None)], [NO_GPU; 2]);
     assert_eq!(of_login("alice"), RESERVED_GPU);
     cgdev(&["claims"]).ok().says("notebook").omits("training");
     cgdev(&["run", "--claim", "gpu=0", "--", "cat", &format!("{SYSROOT}/dev/nvidia2")]).exits(1).says("No such device");
 
     cgdev(&["guard", "remove", "/", "--allow-root"]).ok();
-    assert_eq!(of_service("system.slice"), [true; 4]);
+    assert_eq!(of_service("system.slice", None), [true; 4]);
     systemctl(&["disable", "--now", NAME, "cron"]).ok();
 }
 
