@@ -202,8 +202,9 @@ impl Manager {
     /// Checks the named accelerators, or all and any that have vanished, and quarantines those with a fatal fault.
     pub fn health(&self, names: &[AcceleratorName]) -> Result<Vec<Condition>> {
         let resolver = self.resolver();
-        inspect::warn_if_guarded(self.store(), resolver.inventory_to_ask()?);
-        claim::health(&self.writer, resolver.inventory()?, names)
+        let inventory = resolver.inventory_to_ask()?;
+        inspect::warn_if_guarded(self.store(), inventory);
+        claim::health(&self.writer, inventory, names)
     }
 
     /// Keeps the named accelerators from being claimed until [`lift_quarantine`](Self::lift_quarantine). Claims stay.
@@ -357,8 +358,9 @@ impl Manager {
     /// The sensors of the named accelerators, or of all. They are never checkpointed.
     pub fn stats(&self, names: &[AcceleratorName]) -> Result<Vec<DeviceStats>> {
         let resolver = self.resolver();
-        inspect::warn_if_guarded(self.store(), resolver.inventory_to_ask()?);
-        inspect::stats(resolver.inventory()?, names)
+        let inventory = resolver.inventory_to_ask()?;
+        inspect::warn_if_guarded(self.store(), inventory);
+        inspect::stats(inventory, names)
     }
 
     /// Starts to report what this store's filters refuse, and reads the reports.

@@ -130,6 +130,10 @@ impl Step for ClaimGiven {
         true
     }
 
+    fn asks_drivers(&self) -> bool {
+        true
+    }
+
     fn look_up(&mut self, resolver: &Resolver<'_>, size: &mut BatchSize) -> Result<()> {
         self.claim.look_up(resolver, size)
     }

@@ -128,9 +128,13 @@ impl Step for MakeClaim {
         true
     }
 
+    fn asks_drivers(&self) -> bool {
+        true
+    }
+
     fn look_up(&mut self, resolver: &Resolver<'_>, _: &mut BatchSize) -> Result<()> {
         // The first pass only discovers the accelerators, since none has been chosen yet.
-        self.allocator.examine(resolver.inventory_for_claim()?, resolver.hierarchy)
+        self.allocator.examine(resolver.inventory_for_fence()?, resolver.hierarchy)
     }
 
     fn prepare(&mut self, tx: &mut Transaction<'_>, resolver: &Resolver<'_>) -> Result<()> {

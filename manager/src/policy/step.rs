@@ -18,6 +18,11 @@ pub(crate) trait Step {
         false
     }
 
+    /// Whether its look-up asks the drivers. An earlier step may be the one that discovers the accelerators.
+    fn asks_drivers(&self) -> bool {
+        false
+    }
+
     /// Without the lock: looks up names, and asks drivers.
     fn look_up(&mut self, _resolver: &Resolver<'_>, _size: &mut BatchSize) -> Result<()> {
         Ok(())
@@ -67,6 +72,9 @@ impl Operation for Apply {
     type Output = Vec<Outcome>;
 
     fn look_up(&mut self, resolver: &mut Resolver<'_>) -> Result<()> {
+        if self.steps.iter().any(|step| step.asks_drivers()) {
+            resolver.keep_nvml();
+        }
         let mut size = BatchSize::new(resolver.config.max_batch_size);
         self.steps.iter_mut().try_for_each(|step| step.look_up(resolver, &mut size))
     }

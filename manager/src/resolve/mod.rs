@@ -8,7 +8,7 @@ mod refresh;
 mod target;
 mod walk;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::time::Duration;
 
 use cgdev_state::{Selector, Text};
@@ -44,6 +44,7 @@ pub(crate) struct Resolver<'a> {
     containers: RefCell<FxHashMap<String, Option<Found>>>,
     drivers: OnceCell<Vec<Registered>>,
     inventory: OnceCell<Inventory>,
+    keeps_nvml: Cell<bool>,
     /// What the store was seen to hold before these look-ups began.
     stored: StoredNames,
     is_stale: bool,
@@ -52,7 +53,7 @@ pub(crate) struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub(crate) fn new(config: &'a Config, hierarchy: &'a Hierarchy, store: &'a dyn RememberedNames) -> Self {
-        let (seen, containers, drivers, inventory, stored) = Default::default();
+        let (seen, containers, drivers, inventory, keeps_nvml, stored) = Default::default();
         Self {
             config,
             hierarchy,
@@ -61,6 +62,7 @@ impl<'a> Resolver<'a> {
             containers,
             drivers,
             inventory,
+            keeps_nvml,
             stored,
             is_stale: false,
             repeats_for_waiting: 0,
@@ -95,14 +97,20 @@ impl<'a> Resolver<'a> {
 
     /// The host's accelerators, with the generic resources that the configuration file declares now.
     ///
-    /// Discovery unloads NVML, which holds every GPU open, so the caller may wait or look for holders.
+    /// By default discovery unloads NVML, which holds every GPU open, so the caller may wait or look for holders.
     pub(crate) fn inventory(&self) -> Result<&Inventory> {
-        once(&self.inventory, || self.discover().map(Inventory::without_nvml))
+        once(&self.inventory, || self.discover().map(|it| if self.keeps_nvml.get() { it } else { it.without_nvml() }))
     }
 
-    /// The same, for a call that asks the drivers next. Discovery leaves NVML loaded, since starting it is slow.
+    /// Has discovery leave NVML loaded from now on, for a call that will ask the drivers. Starting it is slow.
+    pub(crate) fn keep_nvml(&self) {
+        self.keeps_nvml.set(true);
+    }
+
+    /// The inventory for a call that asks the drivers next.
     pub(crate) fn inventory_to_ask(&self) -> Result<&Inventory> {
-        once(&self.inventory, || self.discover())
+        self.keep_nvml();
+        self.inventory()
     }
 
     fn discover(&self) -> Result<Inventory> {
@@ -119,11 +127,6 @@ impl<'a> Resolver<'a> {
     /// The inventory for making a fence, which would have holes if the drivers' majors could not be read.
     pub(crate) fn inventory_for_fence(&self) -> Result<&Inventory> {
         self.drivers().and(self.inventory())
-    }
-
-    /// The inventory for a claim, which makes a fence and asks the drivers.
-    pub(crate) fn inventory_for_claim(&self) -> Result<&Inventory> {
-        self.drivers().and(self.inventory_to_ask())
     }
 
     /// The inventory, if discovery has been done. This is safe to call under the lock.

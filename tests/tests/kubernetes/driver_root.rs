@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use cgdev::{Change, ClaimRequest, Manager};
 use cgdev_demo::DemoHost;
 use cgdev_tests::{Invocation, Sandbox, bind, cgdev, eventually, has_program, require};
 
@@ -52,6 +53,19 @@ fn a_call_starts_the_library_once() {
         sandbox.cgdev(call).env("CGDEV_DRIVER_ROOT", sandbox.path("driver")).ok();
         assert_eq!(fs::read_to_string(sandbox.path("nvml.log")).unwrap(), "init\nshutdown\n", "{call:?}");
     }
+}
+
+#[test]
+fn a_batch_starts_the_library_once_though_a_name_comes_before_its_claim() {
+    require!(has_program("cc"), "a C compiler");
+    let (sandbox, _host) = demo!(Gpus);
+    install_driver(&sandbox);
+    let (job, mut config) = (sandbox.cgroup("job"), sandbox.config());
+    config.driver_root = Some(sandbox.path("driver"));
+    let allow = Change::allow(&sandbox.cgroup("monitor"), ["gpu=0".parse().unwrap()]);
+    let claim = Change::claim(ClaimRequest::new(&job, ["gpu=1".parse().unwrap()]));
+    Manager::open(config).unwrap().batch([allow, claim]).unwrap();
+    assert_eq!(fs::read_to_string(sandbox.path("nvml.log")).unwrap(), "init\nshutdown\n");
 }
 
 #[test]
