@@ -33,13 +33,21 @@ struct Fix {
     needs_no_record: bool,
 }
 
+/// What is known of the map of reporters.
+#[derive(Clone, Copy)]
+enum Reporters {
+    /// Its id, if it is pinned.
+    Pinned(Option<u32>),
+    /// It could not be looked up.
+    Unknown,
+}
+
 struct Reconciler<'a> {
     /// Whether the store can be trusted and written. If not, filters are only attached where they are missing.
     sound: bool,
     /// The filters that a damaged store does not account for.
     unexplained: Vec<(u64, DesiredFilter)>,
-    /// The id of the map of reporters that is pinned, unless that could not be looked up.
-    reporters: Option<Option<u32>>,
+    reporters: Reporters,
     fence: Option<Arc<HostFence>>,
     /// What becomes of a finding whose fix works.
     fixed: Disposition,
@@ -66,8 +74,10 @@ pub(super) fn reconcile(
     let sound = damage.is_empty() && finish_interrupted(tx, &mut report, fixed);
     let unexplained = if damage.is_empty() { Vec::new() } else { tx.unexplained().unwrap_or_default() };
     // From here on a failure is a finding, since an error would say that nothing has changed.
-    let reporters = tx.store.pins().reporters_id().lift();
-    let reporters = reporters.map_err(|error| report.add(None, Problem::Unchecked, Disposition::Failed, error)).ok();
+    let reporters = tx.store.pins().reporters_id().lift().map(Reporters::Pinned).unwrap_or_else(|error| {
+        report.add(None, Problem::Unchecked, Disposition::Failed, error);
+        Reporters::Unknown
+    });
     // A fence would miss what a claimant that cannot be read holds, so none is renewed then.
     let fence = resolver.discovered().and_then(|inventory| Some(inventory.fence(&tx.claimants().ok()?)));
     let unfinished = &mut recover.unfinished;
@@ -145,7 +155,7 @@ impl Reconciler<'_> {
             return Ok(());
         }
         let is_wrong = !is_right && problems.is_empty();
-        let is_mute = attached.as_ref().zip(self.reporters).is_some_and(|(it, pinned)| it.reporters != pinned);
+        let is_mute = matches!((&attached, self.reporters), (Some(it), Reporters::Pinned(id)) if it.reporters != id);
         let found = match attached {
             _ if is_new => Some((Problem::Appeared, "its persistent policy is waiting")),
             None => Some((Problem::LostPin, "its filter is missing")),

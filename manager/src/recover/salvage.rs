@@ -41,9 +41,11 @@ pub(super) fn salvage(
     settle_claims(&mut cgroups, resolver.discovered())?;
     for cgroup in &mut cgroups {
         reservations.settle_with(cgroup.id, &mut cgroup.entry);
-        // The filter comes first too: an allow admits only once a deny that has been lifted is out of its way.
-        cgroup.conform_to_filter(fence.as_deref())?;
-        super::guards::conform(&mut cgroup.entry, cgroup.id, guards, resolver);
+        if !guards.is_empty() {
+            // The filter comes first too: an allow admits only once a deny that has been lifted is out of its way.
+            cgroup.conform_to_filter(fence.as_deref())?;
+            super::guards::conform(&mut cgroup.entry, cgroup.id, guards, resolver);
+        }
         cgroup.conform_to_filter(fence.as_deref())?;
     }
     Ok(cgroups)
