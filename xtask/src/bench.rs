@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
 use crate::system;
 use crate::workspace::{self, Profile};
@@ -21,17 +21,16 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (sh, cargo) = (workspace::shell()?, workspace::cargo());
+    let sh = workspace::shell()?;
     if !system::has_program("strace") {
         system::apt_install(&sh, &["strace"])?;
     }
     let runc = runc(&sh)?;
-    let programs = ["cgdev", "cgdev-kubernetes", "bench", "probe"].map(|name| format!("--bin={name}"));
-    cmd!(sh, "{cargo} build --workspace {programs...}").arg(Profile::Optimised.flag()).run()?;
+    let built = Profile::Optimised.build(&sh, &["cgdev", "cgdev-kubernetes", "bench", "probe"])?;
     // sudo clears the variable, and /tmp is often in memory.
     let mut dir = OsString::from("TMPDIR=");
     dir.push(std::env::var_os("TMPDIR").unwrap_or_else(|| "/var/tmp".into()));
-    let bench = system::as_root(&sh, "env").arg(dir).arg(Profile::Optimised.dir().join("bench"));
+    let bench = system::as_root(&sh, "env").arg(dir).arg(built.join("bench"));
     Ok(bench.arg("--runc").arg(runc).args(args.args).run()?)
 }
 

@@ -4,19 +4,18 @@ use std::path::Path;
 use std::process::Output;
 
 use anyhow::{Result, ensure};
-use xshell::{Cmd, cmd};
+use xshell::Cmd;
 
-use crate::{system, workspace};
+use crate::system;
+use crate::workspace::{self, Profile};
 
 const DENIED: &str = "/dev/zero";
 const SPARED: &str = "/dev/urandom";
 
 /// Builds the command and shows it at work.
 pub fn run() -> Result<()> {
-    let (sh, cargo) = (workspace::shell()?, workspace::cargo());
-    // With the whole workspace selected, dependencies get the features that the tests need, and are built once.
-    cmd!(sh, "{cargo} build --workspace --bin cgdev").run()?;
-    show(|| system::as_root(&sh, "env"), &workspace::target_dir().join("debug/cgdev"))?;
+    let sh = workspace::shell()?;
+    show(|| system::as_root(&sh, "env"), &Profile::Debug.build(&sh, &["cgdev"])?.join("cgdev"))?;
     println!("\nThe cgroup and its filter went with the program. docs/install.md says how to install the command.");
     Ok(())
 }

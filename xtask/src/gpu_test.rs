@@ -5,7 +5,8 @@ use std::path::{self, PathBuf};
 use anyhow::{Result, ensure};
 use xshell::cmd;
 
-use crate::{system, workspace};
+use crate::system;
+use crate::workspace::{self, Profile};
 
 const BINARIES: [&str; 2] = ["cgdev", "gpu-test"];
 
@@ -19,14 +20,12 @@ pub struct Args {
 
 /// Builds the checks, and runs or packs them.
 pub fn run(Args { pack }: Args) -> Result<()> {
-    let (sh, cargo) = (workspace::shell()?, workspace::cargo());
+    let sh = workspace::shell()?;
     ensure!(
         pack.is_some() || system::has_program("nvidia-smi"),
         "this machine has no nvidia-smi; `--pack DIR` builds the checks for one that has"
     );
-    // These are the features that the tests build with, so they reuse all of this.
-    cmd!(sh, "{cargo} build --workspace --bin cgdev --bin gpu-test").run()?;
-    let built = workspace::Profile::Debug.dir();
+    let built = Profile::Debug.build(&sh, &BINARIES)?;
     let Some(dir) = pack else { return Ok(system::as_root(&sh, built.join("gpu-test")).run()?) };
 
     let dir = sh.create_dir(path::absolute(dir)?)?;

@@ -85,10 +85,10 @@ pub fn run(Args { parts, long }: Args) -> Result<()> {
 }
 
 fn payload(sh: &Shell) -> Result<Payload<'_>> {
-    let (cargo, payload) = (workspace::cargo(), Payload::new(sh)?);
-    cmd!(sh, "{cargo} build --locked --workspace --bin cgdev --bin cgdev-kubernetes --bin device-plugin").run()?;
+    let payload = Payload::new(sh)?;
+    let built = workspace::Profile::Debug.build(sh, &["cgdev", "cgdev-kubernetes", "device-plugin"])?;
     for name in ["cgdev", "device-plugin"] {
-        payload.add_binary(&workspace::Profile::Debug.dir().join(name), name.as_ref())?;
+        payload.add_binary(&built.join(name), name.as_ref())?;
     }
     payload.add_at(&image::build(sh, true, image::DEFAULT_REPOSITORY)?, "/opt/cgdev/cgdev-image.tar".as_ref())?;
     for dir in ["docs", "kubernetes", "packaging", "xtask/src/kubernetes_test"] {

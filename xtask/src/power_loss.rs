@@ -85,10 +85,7 @@ impl Stream {
 pub fn run(Args { rounds, seed, kernel, optimised }: Args) -> Result<()> {
     let sh = vm::shell()?;
     system::apt_install(&sh, &["xfsprogs"])?;
-    let built = match optimised {
-        true => vm::cargo::build_optimised(&sh, PROGRAM)?,
-        false => vm::cargo::build(&sh).map(|_| workspace::Profile::Debug.dir().join(PROGRAM))?,
-    };
+    let built = workspace::Profile::debug_if(!optimised).build(&sh, &[PROGRAM])?.join(PROGRAM);
     // A copy, so that a build during the rounds cannot change it.
     let dir = sh.create_temp_dir()?;
     let program = dir.path().join(PROGRAM);

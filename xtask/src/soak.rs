@@ -1,7 +1,6 @@
 //! `cargo xtask soak`: builds the daemon and the program in `tests/src/bin/soak`, and runs that as root.
 
 use anyhow::Result;
-use xshell::cmd;
 
 use crate::system;
 use crate::workspace::{self, Profile};
@@ -18,13 +17,11 @@ pub struct Args {
 }
 
 pub fn run(Args { cycles, debug }: Args) -> Result<()> {
-    let (sh, cargo) = (workspace::shell()?, workspace::cargo());
-    let profile = Profile::debug_if(debug);
-    // With the whole workspace selected, the tests and the benchmark have built the same.
-    cmd!(sh, "{cargo} build --workspace --bin cgdev --bin probe --bin soak").arg(profile.flag()).run()?;
+    let sh = workspace::shell()?;
+    let built = Profile::debug_if(debug).build(&sh, &["cgdev", "probe", "soak"])?;
     // The daemon inherits the variables that its unit would give it.
     let unit = sh.read_file("packaging/cgdev.service")?;
     let variables = unit.lines().filter_map(|line| line.strip_prefix("Environment="));
-    let soak = system::as_root(&sh, "env").args(variables).arg(profile.dir().join("soak"));
+    let soak = system::as_root(&sh, "env").args(variables).arg(built.join("soak"));
     Ok(soak.args(["--cycles", &cycles.to_string()]).run()?)
 }

@@ -28,7 +28,7 @@ impl Profile {
     }
 
     /// The flag that has cargo build it.
-    pub fn flag(self) -> &'static str {
+    fn flag(self) -> &'static str {
         match self {
             Self::Debug => "--profile=dev",
             Self::Optimised => "--profile=release-lto",
@@ -51,18 +51,29 @@ impl Profile {
         })
     }
 
+    /// Builds programs of the workspace, and gives their directory.
+    pub fn build(self, sh: &Shell, programs: &[&str]) -> Result<PathBuf> {
+        // With the whole workspace selected, dependencies get the features that the tests need, and are built once.
+        self.build_from(sh, &["--workspace"], programs)
+    }
+
     /// Builds each package's program of the same name, to be packed. Gives their directory.
     pub fn build_to_pack(self, sh: &Shell, packages: &[&str]) -> Result<PathBuf> {
-        let each = |flag| packages.iter().flat_map(move |&package| [flag, package]);
-        // With the whole workspace selected, a debug build is the one that the tests have made.
-        let selection = match self {
-            Self::Debug => vec!["--workspace"],
-            Self::Optimised => each("--package").collect(),
-        };
-        let (cargo, profile, programs) = (cargo(), self.flag(), each("--bin"));
+        match self {
+            Self::Debug => self.build(sh, packages),
+            Self::Optimised => self.build_from(sh, &each_after("--package", packages), packages),
+        }
+    }
+
+    fn build_from(self, sh: &Shell, selection: &[&str], programs: &[&str]) -> Result<PathBuf> {
+        let (cargo, profile, programs) = (cargo(), self.flag(), each_after("--bin", programs));
         cmd!(sh, "{cargo} build --locked {profile} {selection...} {programs...}").run()?;
         Ok(self.dir())
     }
+}
+
+fn each_after<'a>(flag: &'a str, values: &[&'a str]) -> Vec<&'a str> {
+    values.iter().flat_map(|&value| [flag, value]).collect()
 }
 
 /// Cargo's target directory. This program was built into it, however it was chosen.

@@ -68,9 +68,9 @@ pages! {
 fn a_server_is_tried_without_gpus_as_shown() {
     let (sandbox, blocks) = (sandbox!(), page::blocks(&read("docs/server.md")));
     let shown = &blocks.iter().find(|it| it.marks.iter().any(|mark| mark.ends_with("commands.rs"))).unwrap().text;
-    let alice = "printf '%s\\n' root:x:0:0::/:/bin/sh alice:x:61001:61001::/:/bin/sh >passwd";
-    let script =
-        format!("trap 'kill %1' EXIT; {alice}; mount --bind passwd /etc/passwd\n{shown}cgdev guard remove /lab");
+    let mut given = blocks[0].marks.iter().filter_map(|mark| mark.strip_prefix("given: "));
+    let add_users = given.find(|command| command.ends_with("/etc/passwd")).unwrap();
+    let script = format!("trap 'kill %1' EXIT; {add_users}\n{shown}cgdev guard remove /lab");
     bash(&sandbox).args(["-ec", &script]).ok().says("\n0\n");
 }
 

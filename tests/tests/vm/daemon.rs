@@ -142,7 +142,7 @@ fn the_hardened_unit_reaches_containers_processes_systemd_and_devices() {
 }
 
 #[test]
-fn a_persistent_policy_applies_to_a_service_that_starts_later() {
+fn before_reboot_a_persistent_policy_applies_to_a_service_that_starts_later() {
     let sandbox = guest();
     fs::write(LATE_UNIT, "[Service]\nExecStart=sleep 3600\n").unwrap();
     let _service = Service::start();

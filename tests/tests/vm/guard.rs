@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use cgdev_demo::{DemoHost, Layout};
+use cgdev_ebpf::has_ancestor_helper;
 use cgdev_tests::{Invocation, Node, binary, cgdev, eventually};
 
 use crate::container::rootfs;
@@ -55,11 +56,11 @@ fn of_cron_job() -> [bool; 4] {
 
 /// A shell command to run first in a new cgroup below one that is admitted to this node.
 ///
-/// On Linux 5.10 a guard refuses such a cgroup until the daemon has listed it.
+/// Without the kernel's helper, a guard refuses such a cgroup until the daemon has listed it. This waits up to a minute.
 fn until_listed(node: Option<&str>, dir: &str) -> String {
-    let is_old = nix::sys::utsname::uname().unwrap().release().to_string_lossy().starts_with("5.");
-    let wait = |node| format!("while cat {dir}/{node} 2>&1 | grep -q 'not permitted'; do sleep 0.1; done; ");
-    node.filter(|_| is_old).map(wait).unwrap_or_default()
+    let is_refused = |node| format!("cat {dir}/{node} 2>&1 | grep -q 'not permitted'");
+    let wait = |node| format!("for _ in $(seq 60); do {} || break; sleep 1; done; ", is_refused(node));
+    node.filter(|_| !has_ancestor_helper()).map(wait).unwrap_or_default()
 }
 
 fn of_service(slice: &str, admitted: Option<&str>) -> [bool; 4] {

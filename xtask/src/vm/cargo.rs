@@ -8,8 +8,8 @@ use xshell::{Shell, cmd};
 
 use crate::workspace::{self, Profile};
 
-/// The programs that every job may call.
-const BINARIES: [&str; 3] = ["cgdev", "probe", "nvidia-container-runtime-hook"];
+/// The programs that every job may call, beside `cgdev`.
+const HELPERS: [&str; 2] = ["probe", "nvidia-container-runtime-hook"];
 
 /// An executable that cargo built.
 pub struct Artifact {
@@ -48,16 +48,10 @@ pub fn build_host_tests(sh: &Shell) -> Result<Vec<Artifact>> {
     artifacts(sh, &["test", "--no-run"])
 }
 
-/// Builds a program as the benchmark and the soak do, and gives its path.
-pub fn build_optimised(sh: &Shell, program: &str) -> Result<PathBuf> {
-    artifacts(sh, &["build", Profile::Optimised.flag(), "--bin", program])?;
-    Ok(Profile::Optimised.dir().join(program))
-}
-
-/// Those of the programs that have been built.
-pub fn binaries() -> Vec<PathBuf> {
-    let dir = Profile::Debug.dir();
-    BINARIES.into_iter().map(|name| dir.join(name)).filter(|path| path.is_file()).collect()
+/// Those of the programs that have been built, with `cgdev` from this directory.
+pub fn binaries(cgdev_dir: &Path) -> Vec<PathBuf> {
+    let helpers = HELPERS.map(|name| Profile::Debug.dir().join(name));
+    [cgdev_dir.join("cgdev")].into_iter().chain(helpers).filter(|path| path.is_file()).collect()
 }
 
 fn artifacts(sh: &Shell, args: &[&str]) -> Result<Vec<Artifact>> {

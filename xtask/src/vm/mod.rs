@@ -26,7 +26,8 @@ use self::payload::{BIN_DIR, WORK_DIR};
 pub use self::qemu::path_of;
 use self::suites::{Choice, quoted};
 pub use self::transcript::Transcript;
-use crate::{system, workspace};
+use crate::system;
+use crate::workspace::{self, Profile};
 
 const TIMEOUT: u32 = 1800;
 
@@ -115,11 +116,9 @@ pub fn run(args: Args) -> Result<()> {
         Some(command) => cargo::build(&sh).map(|_| vec![vec![command]])?,
         None => suites::prepare(&sh, &payload, &choice)?,
     };
-    for binary in cargo::binaries() {
+    let cgdev_dir = if args.optimised { Profile::Optimised.build(&sh, &["cgdev"])? } else { Profile::Debug.dir() };
+    for binary in cargo::binaries(&cgdev_dir) {
         payload.add_binary(&binary, binary.file_name().unwrap_or_default())?;
-    }
-    if args.optimised {
-        payload.add_binary(&cargo::build_optimised(&sh, "cgdev")?, "cgdev".as_ref())?;
     }
     for path in ["packaging", "docs", "README.md"].map(|name| workspace::root().join(name)) {
         if path.exists() {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use xshell::{Shell, cmd};
 
 use super::cargo::{self, Artifact};
@@ -117,8 +117,17 @@ impl Choice<'_> {
             false => name.contains("after_reboot"),
         };
         tests.retain(|name| !ignored.contains(name) || is_asked_for(name));
-        Ok(tests.into_iter().partition(|name| !(ignored.contains(name) && name.contains("after_reboot"))))
+        let (now, later): (Vec<_>, Vec<_>) = tests.into_iter().partition(|name| !name.contains("::after_reboot"));
+        if let Some(test) = later.iter().find(|test| !now.iter().any(|earlier| prepares(earlier, test))) {
+            bail!("{test} needs the `before_reboot` test of its module, which was not chosen");
+        }
+        Ok((now, later))
     }
+}
+
+/// Whether a test sets up what another checks after the reboot.
+fn prepares(earlier: &str, later: &str) -> bool {
+    later.split_once("after_reboot").is_some_and(|(module, _)| earlier.starts_with(&format!("{module}before_reboot")))
 }
 
 /// Builds the chosen tests into the payload. Gives each guest's commands: one for each of up to two boots.
@@ -185,6 +194,13 @@ pub fn quoted(word: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_its_modules_first_half_prepares_a_test_of_the_second_boot() {
+        assert!(prepares("guard::before_reboot_a", "guard::after_reboot_b"));
+        assert!(!prepares("slurm::before_reboot_a", "guard::after_reboot_b"));
+        assert!(!prepares("guard::a", "guard::after_reboot_b"));
+    }
 
     #[test]
     fn a_quoted_path_reaches_the_program_unchanged() {
