@@ -42,9 +42,12 @@ pub(super) fn salvage(
     for cgroup in &mut cgroups {
         reservations.settle_with(cgroup.id, &mut cgroup.entry);
         if !guards.is_empty() {
-            // The filter comes first too: an allow admits only once a deny that has been lifted is out of its way.
+            let stored_fence = cgroup.entry.rules.fence.clone();
+            // What an allow admits to shows only once the denies that the filter has lifted are gone.
             cgroup.conform_to_filter(fence.as_deref())?;
             super::guards::conform(&mut cgroup.entry, cgroup.id, guards, resolver);
+            // A new fence is for the repair's claim, which the guards may just have ended.
+            cgroup.entry.rules.fence = stored_fence;
         }
         cgroup.conform_to_filter(fence.as_deref())?;
     }

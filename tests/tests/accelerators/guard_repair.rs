@@ -89,4 +89,7 @@ fn a_lost_allow_by_number_that_lifted_a_deny_admits_to_nothing() {
     cgdev!(sandbox, "checkpoint", "repair").ok();
 
     assert_eq!((probe.gpus(&host), claim_ids(&sandbox)), (vec![], vec![]));
+    // It has no claim, and so no fence that would override a new policy.
+    cgdev!(sandbox, "set", &job, "--allow", "gpu=0").ok();
+    assert_eq!(probe.gpus(&host), [0]);
 }
