@@ -87,11 +87,6 @@ impl Inventory {
         self
     }
 
-    /// Whether this process may have the device open only because NVML is loaded.
-    pub(crate) fn is_held_by_nvml(&self, device: &Accelerator) -> bool {
-        self.hardware(device).any(|it| self.host.nvidia.holds(it))
-    }
-
     /// Whether something that is declared could not be read or found, so that nodes may be missing.
     pub(super) fn is_declared_in_part(&self) -> bool {
         self.spec_skipped || !self.unusable.is_empty()

@@ -43,6 +43,12 @@ impl Inventory {
         Ok(devices.iter().copied().map(of_device).collect())
     }
 
+    /// Whether this process may have the device open through NVML, and the driver says that it runs nothing there.
+    pub(crate) fn is_held_only_by_nvml(&self, device: &Accelerator) -> bool {
+        self.hardware(device).any(|it| self.host.nvidia.holds(it))
+            && self.computing(device).is_some_and(|listed| listed.iter().all(|it| it.pid != std::process::id()))
+    }
+
     /// Of the drivers with a list, only NVIDIA's is monitored through its nodes.
     fn monitored(&self) -> impl Iterator<Item = &Accelerator> {
         self.accelerators.iter().filter(|it| it.kind == nvidia::GPU && it.driver.is_some())

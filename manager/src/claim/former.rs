@@ -33,11 +33,13 @@ impl Former {
         device: &Accelerator,
     ) -> Result<Option<String>> {
         let nodes: Vec<_> = device.nodes.iter().map(|node| (node.node.into(), Access::all())).collect();
-        let own = inventory.is_held_by_nvml(device).then(std::process::id);
         let (claimant, found) = match self {
             Self::User(uid) => (format!("user:{uid}"), inventory.used_by(uid, &[device])?.remove(0)),
             Self::Cgroup(id) => match hierarchy.by_id(id)? {
-                Some(cgroup) => (cgroup.path.to_string(), Holders::within_except(&cgroup, &nodes, own)?),
+                Some(cgroup) => {
+                    let own = inventory.is_held_only_by_nvml(device).then(std::process::id);
+                    (cgroup.path.to_string(), Holders::within_except(&cgroup, &nodes, own)?)
+                }
                 None => return Ok(None),
             },
         };

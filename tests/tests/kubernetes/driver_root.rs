@@ -69,7 +69,7 @@ fn a_batch_starts_the_library_once_though_a_name_comes_before_its_claim() {
 }
 
 #[test]
-fn what_the_library_holds_open_makes_no_gpu_busy() {
+fn what_the_library_holds_open_makes_a_gpu_busy_only_if_the_caller_computes_on_it() {
     require!(has_program("cc"), "a C compiler");
     let (sandbox, host) = demo!(Gpus);
     install_driver(&sandbox);
@@ -80,6 +80,8 @@ fn what_the_library_holds_open_makes_no_gpu_busy() {
     cgdev!(sandbox, "remove", &former).ok();
 
     let claim = cgdev!(sandbox, "claim", sandbox.cgroup("next"), "gpu=5", "--driver-root", sandbox.path("driver"));
+    let computing = claim.clone().under(["sh", "-c", r#"COMPUTING_PID=$$ exec "$@""#, "sh"]);
+    computing.inside(&former).exits(1).says("busy in its former claimant");
     claim.inside(&former).ok();
 }
 

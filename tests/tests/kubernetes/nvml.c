@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 static int note(const char *call) {
@@ -28,6 +29,15 @@ int nvmlDeviceGetMaxMigDeviceCount(uintptr_t handle, unsigned *count) { return *
 int nvmlDeviceGetMigDeviceHandleByIndex(uintptr_t gpu, unsigned index, uintptr_t *slice) { return *slice = gpu + 7 + index, 0; }
 int nvmlDeviceGetGpuInstanceId(uintptr_t slice, unsigned *id) { return *id = slice & 255, 0; }
 int nvmlDeviceGetComputeInstanceId(uintptr_t slice, unsigned *id) { return *id = 0, 0; }
+
+/* A test names the one process that computes, on every GPU, in a variable. */
+int nvmlDeviceGetComputeRunningProcesses_v3(uintptr_t handle, unsigned *count, unsigned *first_pid) {
+    const char *pid = getenv("COMPUTING_PID");
+    const int insufficient_size = 7, has_room = *count > 0;
+    *count = pid != NULL;
+    if (pid && has_room) *first_pid = atoi(pid);
+    return pid && !has_room ? insufficient_size : 0;
+}
 
 int nvmlDeviceGetUUID(uintptr_t slice, char *uuid, unsigned length) {
     return snprintf(uuid, length, "MIG-%08x-0000-5000-8000-000000000000", (unsigned)slice) < 0;
