@@ -52,7 +52,8 @@ impl Agent {
         let named = |uid| self.known.pod(uid).filter(|_| !self.known.has_successor(uid));
         let pods = HashMap::from_iter(self.tree.pods.keys().map(|uid| (uid, named(uid))));
         let count = self.kubelet.all().count();
-        let allocations = self.kubelet.refresh(&pods, &mut concerned.pods).await;
+        let has_containers = |uid: &Uid| self.known.containers(uid).next().is_some();
+        let allocations = self.kubelet.refresh(&pods, has_containers, &mut concerned.pods).await;
         let (has_asked_of_all, has_more) = (concerned.all, self.kubelet.all().count() > count);
         if let Some(stored) = self.stored.as_mut().filter(|_| has_lost_pods || has_more) {
             // Any grant may reach the accelerator, by a node or a link that is newer than the last look.

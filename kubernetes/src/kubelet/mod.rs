@@ -67,7 +67,12 @@ impl Kubelet {
     /// Asks about the pods that exist, and adds those whose devices have changed to `concerned`.
     ///
     /// PodResources is called only if one of the `concerned` needs it. After an error, some may have more than is known.
-    pub async fn refresh(&mut self, pods: &HashMap<&Uid, Option<&Pod>>, concerned: &mut BTreeSet<Uid>) -> Result<()> {
+    pub async fn refresh(
+        &mut self,
+        pods: &HashMap<&Uid, Option<&Pod>>,
+        has_containers: impl Fn(&Uid) -> bool,
+        concerned: &mut BTreeSet<Uid>,
+    ) -> Result<()> {
         let mut written = checkpoint::read(&self.checkpoint);
         let mut in_checkpoint = BTreeSet::new();
         for (uid, device) in written.iter_mut().flat_map(|it| it.drain(..)).filter(|it| pods.contains_key(&it.0)) {
@@ -86,9 +91,9 @@ impl Kubelet {
             let mut uids = pods.iter().filter(|(_, pod)| pod.is_some_and(|it| is_named(&it.namespace, &it.name)));
             // A pod that ends may have the name of one that starts.
             let is_alone = || listed.iter().filter(|it| is_named(&it.namespace, &it.name)).count() == 1;
-            let Some((&uid, pod)) = uids.next().filter(|_| uids.next().is_none() && is_alone()) else { continue };
+            let Some((&uid, _)) = uids.next().filter(|_| uids.next().is_none() && is_alone()) else { continue };
             // The kubelet may be first to know of a pod's successor, so a pod that runs with its devices gets no more.
-            if !awaiting.contains(uid) && pod.is_some_and(|it| !it.containers.is_empty()) {
+            if !awaiting.contains(uid) && has_containers(uid) {
                 continue;
             }
             let known = self.pods.entry(uid.clone()).or_default();

@@ -62,6 +62,11 @@ impl<'a> Cluster<'a> {
         self.api.put(Resource::Pods, object);
     }
 
+    /// Stores the pod with no container in its status, as a watch that is behind has it.
+    pub fn report_pending(&self, pod: &Pod) {
+        self.api.put(Resource::Pods, pod.object());
+    }
+
     fn stored(&self, pod: &Pod) -> Option<Value> {
         self.api.get(Resource::Pods, &pod.key()).filter(|stored| stored["metadata"]["uid"] == pod.api_uid)
     }

@@ -168,3 +168,21 @@ fn a_deleted_pod_that_still_runs_does_not_get_the_gpu_of_the_next_of_its_name() 
 
     assert_eq!(gpus(&cluster, &container), NONE);
 }
+
+#[test]
+fn a_pod_that_only_the_runtime_knows_to_run_does_not_get_the_gpu_of_the_next_of_its_name() {
+    let (sandbox, _host) = demo!(Gpus);
+    let mut cluster = Cluster::new(&sandbox);
+    cluster.enforce();
+    let (old, new) = (Pod::new("team/db-0"), Pod::new("team/db-0").claim("gpu.nvidia.com", "gpu-2"));
+    let container = cluster.run_privileged(&old);
+    cluster.report_pending(&old);
+    settle(&cluster);
+
+    cluster.kubelet.forget(&old);
+    cluster.kubelet.admit(&new);
+    let _asks_by_name = cluster.run(&Pod::new("team/other").claim("gpu.nvidia.com", "gpu-6"));
+    settle(&cluster);
+
+    assert_eq!(gpus(&cluster, &container), NONE);
+}
