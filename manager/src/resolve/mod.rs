@@ -97,7 +97,7 @@ impl<'a> Resolver<'a> {
 
     /// The host's accelerators, with the generic resources that the configuration file declares now.
     ///
-    /// By default discovery unloads NVML, which holds every GPU open, so the caller may wait or look for holders.
+    /// NVML holds every GPU open, so by default discovery unloads it. Asking a driver loads it again.
     pub(crate) fn inventory(&self) -> Result<&Inventory> {
         once(&self.inventory, || self.discover().map(|it| if self.keeps_nvml.get() { it } else { it.without_nvml() }))
     }

@@ -68,7 +68,7 @@ impl Writer {
             tx.caller = self.caller.as_deref();
             if resolver.is_current(tx.locked_at - looked_up) && operation.check(&mut tx, &mut resolver)? {
                 let output = operation.commit(&mut tx, &resolver)?;
-                // Neither the lock nor a driver's library is held through a wait.
+                // The last step may wait, so it holds neither the lock nor a driver's library.
                 drop((tx, resolver));
                 return operation.finish(output, self);
             }

@@ -50,7 +50,7 @@ pub struct Args {
     #[arg(long, value_name = "FILTER", conflicts_with = "exec")]
     pub skip: Vec<String>,
 
-    /// Test the command as it is packed, with fat LTO. That takes minutes to build, and saves more under emulation.
+    /// Test the command optimised and with fat LTO, which takes minutes to build
     #[arg(long, conflicts_with = "no_build")]
     pub optimised: bool,
 
