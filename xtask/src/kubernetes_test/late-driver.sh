@@ -4,7 +4,19 @@
 driver=/run/nvidia/driver
 daemon_has_driver() { [[ -e /proc/$(pids_of 'cgdev daemon')/root/host/driver/driver/usr ]]; }
 
+# Only NVIDIA's own major is closed before there is a driver to ask, and in the guest nothing has that major.
+use_real_major() {
+    local path minor
+    sed -i -E 's/^ *[0-9]+ (nvidia|nvidiactl)$/195 \1/' "$sysroot/proc/devices"
+    for path in "$sysroot"/dev/nvidia{[0-7],ctl} /dev/nvidia[0-7]; do
+        minor=$(stat --format %Lr "$path")
+        rm "$path"
+        mknod --mode 666 "$path" c 195 "$minor"
+    done
+}
+
 step 'before the driver, every GPU is closed'
+use_real_major
 mv "$sysroot/proc/driver/nvidia" /var/tmp/proc
 mv "$sysroot/sys/bus/pci/drivers/nvidia" /var/tmp/sys
 install_chart --set mode=enforce,driverRoot=$driver

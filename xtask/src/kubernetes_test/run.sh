@@ -19,6 +19,7 @@ soon() {
 
 show_logs() {
     journalctl --no-pager --lines 30 --output cat --unit kubelet --unit device-plugin --unit cgdev
+    journalctl --no-pager --output cat --unit containerd | grep -v level=info | tail --lines 60
     tail --lines 40 /var/log/pods/cgdev_*/*/*.log
     tail /var/log/pods/*/main/*.log
     kubectl get pods,events --all-namespaces
