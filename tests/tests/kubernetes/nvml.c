@@ -1,6 +1,7 @@
 /* Stands in for NVML. A handle is a GPU's bus, times 256, plus a slice's GPU instance. Calls are logged to LOG. */
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,11 +12,23 @@ static int note(const char *call) {
     return !log || fputs(call, log) < 0 || fclose(log);
 }
 
-/* NVML holds every GPU open. A test can give one the numbers of /dev/full. */
-static int held;
+/* NVML holds every GPU open until its last user has shut it down. A test can give one the numbers of /dev/full. */
+static int held, users;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-int nvmlInit_v2(void) { return held = open("/dev/full", O_RDONLY | O_CLOEXEC), note("init\n"); }
-int nvmlShutdown(void) { return close(held), note("shutdown\n"); }
+int nvmlInit_v2(void) {
+    pthread_mutex_lock(&lock);
+    if (users++ == 0) held = open("/dev/full", O_RDONLY | O_CLOEXEC);
+    pthread_mutex_unlock(&lock);
+    return note("init\n");
+}
+
+int nvmlShutdown(void) {
+    pthread_mutex_lock(&lock);
+    if (--users == 0) close(held);
+    pthread_mutex_unlock(&lock);
+    return note("shutdown\n");
+}
 
 int nvmlDeviceGetHandleByPciBusId_v2(const char *address, uintptr_t *handle) {
     unsigned bus = 0;
