@@ -76,7 +76,7 @@ impl From<Sighting> for News {
 /// A pod or a container that the runtime holds.
 struct Waiting {
     uid: Uid,
-    is_sandbox: bool,
+    is_creation: bool,
     answer: oneshot::Sender<Result<(), String>>,
 }
 
@@ -95,6 +95,8 @@ struct Agent {
     guarded: HashMap<u64, guard::LastSet>,
     /// The pods that were admitted below an enforcing guard, until it is known whether they had started by then.
     admitted: BTreeSet<Uid>,
+    /// The pods with a new sandbox, until a round has admitted them.
+    starting: BTreeSet<Uid>,
     failed_grants: FailedGrants,
     /// The pods for which a step has failed. Every round has them, since another pod's admission may wait for that step.
     failed_pods: BTreeSet<Uid>,
@@ -117,7 +119,7 @@ pub async fn run(settings: Settings) -> Result<()> {
     let hierarchy = Hierarchy::new(settings.cgroup_mount.clone(), settings.pods_cgroup.as_deref(), changed)?;
     let (kubelet, events) =
         (Kubelet::new(&settings.kubelet_root)?, Events::start(client, &settings.node_name, metrics.clone()));
-    let (known, tree, stored, guarded, admitted, failed_grants, failed_pods) = Default::default();
+    let (known, tree, stored, guarded, admitted, starting, failed_grants, failed_pods) = Default::default();
     let agent = Agent {
         settings,
         manager,
@@ -130,6 +132,7 @@ pub async fn run(settings: Settings) -> Result<()> {
         stored,
         guarded,
         admitted,
+        starting,
         failed_grants,
         failed_pods,
     };
@@ -161,6 +164,9 @@ impl Agent {
             let is_whole = concerned.all;
             let result = self.reconcile(concerned).await.map_err(|error| format!("{error:#}"));
             waiting.into_iter().for_each(|waiting| self.answer(waiting, &result));
+            if let Ok(reconciled) = &result {
+                self.starting.retain(|uid| reconciled.failures.contains_key(uid));
+            }
             // A round for some pods says nothing of the others.
             let found = result.map_or_else(Some, |it| it.lacking);
             if (is_whole || found.is_some()) && found != lacking {
@@ -186,9 +192,11 @@ impl Agent {
             News::Cluster(news) => self.known.note(news, concerned),
             News::Daemon(manager::News::Changed) => (self.stored, concerned.all) = (None, true),
             News::Daemon(manager::News::Denials(denials)) => denials.iter().for_each(|it| self.report_denial(it)),
-            News::Runtime(Sighting { uid, pod, answer }) => {
-                let is_sandbox = pod.containers.is_empty();
-                waiting.extend(answer.map(|answer| Waiting { uid: uid.clone(), is_sandbox, answer }));
+            // A pod keeps its admission, so its later containers are created whatever is down.
+            News::Runtime(Sighting { uid, is_creation: true, .. }) if !self.starting.contains(&uid) => {}
+            News::Runtime(Sighting { uid, pod, is_creation, answer }) => {
+                self.starting.extend(pod.containers.is_empty().then(|| uid.clone()));
+                waiting.extend(answer.map(|answer| Waiting { uid: uid.clone(), is_creation, answer }));
                 concerned.pods.insert(uid.clone());
                 self.known.note_from_runtime(uid, pod);
             }
@@ -204,9 +212,9 @@ impl Agent {
         self.tree.pods.keys().any(awaits)
     }
 
-    /// Holds a pod back that would be refused its own accelerator. The kubelet tries it again.
-    fn answer(&self, Waiting { uid, is_sandbox, answer }: Waiting, result: &Result<Reconciled, String>) {
-        let cause = result.as_ref().map_or_else(Some, |it| it.failures.get(&uid)).filter(|_| is_sandbox);
+    /// Holds back the containers of a pod that would be refused its own accelerator. The kubelet tries them again.
+    fn answer(&self, Waiting { uid, is_creation, answer }: Waiting, result: &Result<Reconciled, String>) {
+        let cause = result.as_ref().map_or_else(Some, |it| it.failures.get(&uid)).filter(|_| is_creation);
         let pod = self.known.pod(&uid).filter(|pod| !self.settings.exempt.contains(pod));
         let is_guarded = || self.kubelet.of(&uid).any(|it| vendors::is_guarded(&it.source));
         let refusal = cause

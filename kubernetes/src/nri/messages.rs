@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use prost::Message;
 
 pub(super) const RUN_POD_SANDBOX: i32 = 1;
+pub(super) const CREATE_CONTAINER: i32 = 4;
 pub(super) const START_CONTAINER: i32 = 6;
 
 #[derive(Message)]
@@ -44,7 +45,7 @@ pub(super) struct Synchronized {
     pub(super) more: bool,
 }
 
-/// The request of `RunPodSandbox` or `StartContainer`.
+/// The request of `RunPodSandbox`, `CreateContainer` or `StartContainer`.
 #[derive(Message)]
 pub(super) struct Start {
     #[prost(message, optional, tag = "1")]
@@ -53,7 +54,7 @@ pub(super) struct Start {
     pub(super) container: Option<Container>,
 }
 
-/// How runtimes before NRI 0.12 send those.
+/// How runtimes before NRI 0.12 send the first and the last of those.
 #[derive(Message)]
 pub(super) struct StateChange {
     #[prost(int32, tag = "1")]

@@ -30,7 +30,12 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Sighting {
     pub uid: Uid,
     pub pod: Pod,
-    /// Present if the runtime waits. With no container in `pod` it is the sandbox that waits, and an error fails it.
+    /// Whether a container is about to be created, which is the one step that may be refused.
+    ///
+    /// containerd 2 keeps a record of a refused sandbox, and then fails at its own next start. A refused start would end
+    /// a pod that is never restarted.
+    pub is_creation: bool,
+    /// Present if the runtime waits. It goes on if this is dropped.
     pub answer: Option<oneshot::Sender<Result<(), String>>>,
 }
 
@@ -82,11 +87,13 @@ impl<T: From<Sighting>> Plugin<'_, T> {
             "Configure" => {
                 let named = Duration::from_millis(Configure::decode(&*payload)?.request_timeout_milliseconds);
                 self.timeout = if named.is_zero() { DEFAULT_TIMEOUT } else { named };
-                let events = 1 << (RUN_POD_SANDBOX - 1) | 1 << (START_CONTAINER - 1);
+                let events = [RUN_POD_SANDBOX, CREATE_CONTAINER, START_CONTAINER].map(|it| 1 << (it - 1)).iter().sum();
                 return Ok(Ok(Configured { events }.encode_to_vec()));
             }
             "Synchronize" => return Ok(Ok(self.synchronize(Synchronize::decode(&*payload)?).await.encode_to_vec())),
             "RunPodSandbox" | "StartContainer" => Start::decode(&*payload)?,
+            // Its container has no cgroup yet, and may never run.
+            "CreateContainer" => Start { container: None, ..Start::decode(&*payload)? },
             "StateChange" => match StateChange::decode(&*payload)? {
                 StateChange { event: RUN_POD_SANDBOX | START_CONTAINER, pod, container } => Start { pod, container },
                 _ => Start::default(),
@@ -95,7 +102,7 @@ impl<T: From<Sighting>> Plugin<'_, T> {
             _ => Start::default(),
         };
         let held_back = |message| Status { code: Code::FailedPrecondition as i32, message };
-        Ok(self.start(start).await.map(|()| Vec::new()).map_err(held_back))
+        Ok(self.start(start, method == "CreateContainer").await.map(|()| Vec::new()).map_err(held_back))
     }
 
     async fn synchronize(&mut self, mut part: Synchronize) -> Synchronized {
@@ -121,11 +128,14 @@ impl<T: From<Sighting>> Plugin<'_, T> {
     }
 
     /// A runtime drops a plugin that is late. So the pod goes on if the agent is slow, and the guard still refuses it.
-    async fn start(&self, Start { pod, container }: Start) -> Result<(), String> {
+    async fn start(&self, Start { pod, container }: Start, is_creation: bool) -> Result<(), String> {
         let Some(sandbox) = pod else { return Ok(()) };
         let (began, (answer, answered)) = (Instant::now(), oneshot::channel());
-        let sighting =
-            Sighting { answer: Some(answer), ..sighting(sandbox, Vec::from_iter(container.map(|it| it.id))) };
+        let sighting = Sighting {
+            is_creation,
+            answer: Some(answer),
+            ..sighting(sandbox, Vec::from_iter(container.map(|it| it.id)))
+        };
         let ask = async {
             self.to.send(sighting.into()).await.ok()?;
             answered.await.ok()
@@ -140,5 +150,5 @@ fn sighting(Sandbox { uid, namespace, name, labels, .. }: Sandbox, containers: V
     // A runtime does not know what the pod has asked for.
     let containers = containers.into_iter().collect();
     let pod = Pod { namespace, name, labels, containers, has_claims: true, has_requests: true };
-    Sighting { uid: Uid(uid), pod, answer: None }
+    Sighting { uid: Uid(uid), pod, is_creation: false, answer: None }
 }

@@ -8,6 +8,7 @@ use prost::Message;
 pub(super) type Event = (&'static str, i32);
 pub(super) const RUN_POD_SANDBOX: Event = ("RunPodSandbox", 1);
 pub(super) const REMOVE_POD_SANDBOX: Event = ("RemovePodSandbox", 3);
+pub(super) const CREATE_CONTAINER: Event = ("CreateContainer", 4);
 pub(super) const START_CONTAINER: Event = ("StartContainer", 6);
 pub(super) const REMOVE_CONTAINER: Event = ("RemoveContainer", 11);
 

@@ -80,8 +80,9 @@ impl<'a> Cluster<'a> {
         self.api.put(Resource::Pods, object);
     }
 
-    /// Has the runtime make the pod's sandbox, once. The error is the plugin's.
-    pub fn run_sandbox(&self, pod: &Pod) -> Result<(), String> {
+    /// Has the runtime make the pod's sandbox, unless it has.
+    #[track_caller]
+    pub fn run_sandbox(&self, pod: &Pod) {
         let Pod { name, uid, namespace, mut labels, annotations, .. } = pod.clone();
         let own = [("name", &name), ("namespace", &namespace), ("uid", &uid)];
         labels.extend(own.map(|(key, value)| (format!("io.kubernetes.pod.{key}"), value.clone())));
@@ -90,14 +91,21 @@ impl<'a> Cluster<'a> {
             _ => self.cgroup(pod).path(),
         };
         let (id, linux) = (sandbox_id(pod), nri::LinuxPodSandbox { cgroup_parent });
-        self.runtime.run_pod(nri::PodSandbox { id, name, uid, namespace, labels, annotations, linux })
+        self.runtime.run_pod(nri::PodSandbox { id, name, uid, namespace, labels, annotations, linux });
+    }
+
+    /// Has the runtime make the pod's sandbox, and try once to create a container in it. The error is the plugin's.
+    #[track_caller]
+    pub fn create_container(&self, pod: &Pod) -> Result<(), String> {
+        self.run_sandbox(pod);
+        let (id, pod_sandbox_id) = (container_id(), sandbox_id(pod));
+        self.runtime.create_container(nri::Container { id, pod_sandbox_id, ..Default::default() })
     }
 
     /// Schedules a pod, and starts it with one privileged container. It must not be held back.
     #[track_caller]
     pub fn run_privileged(&self, pod: &Pod) -> Container<'a> {
         self.schedule(pod);
-        self.run_sandbox(pod).unwrap();
         self.start_privileged(pod)
     }
 
@@ -105,14 +113,13 @@ impl<'a> Cluster<'a> {
     #[track_caller]
     pub fn run(&self, pod: &Pod) -> Container<'a> {
         self.schedule(pod);
-        self.run_sandbox(pod).unwrap();
         self.start(pod)
     }
 
-    /// Tries the sandbox until it runs, as the kubelet does, and then starts a privileged container.
+    /// Tries until a container may be created, as the kubelet does, and then starts a privileged one.
     #[track_caller]
     pub fn retry(&self, pod: &Pod) -> Container<'a> {
-        eventually("the pod's sandbox runs", || self.run_sandbox(pod).is_ok());
+        eventually("the pod is let through", || self.create_container(pod).is_ok());
         self.start_privileged(pod)
     }
 
@@ -131,6 +138,7 @@ impl<'a> Cluster<'a> {
     /// Starts a container under this filter of its runtime.
     #[track_caller]
     pub fn start_under(&self, pod: &Pod, filter: &ForeignFilter) -> Container<'a> {
+        self.create_container(pod).unwrap();
         let (id, parent, is_crio) = (container_id(), self.cgroup(pod), self.runtime.flavor == Flavor::CriO);
         let prefix = if is_crio { "crio" } else { "cri-containerd" };
         let cgroup = parent.child(match self.driver {

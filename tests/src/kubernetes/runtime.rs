@@ -22,7 +22,7 @@ const PART: usize = 8;
 /// Whose ways the runtime has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavor {
-    /// containerd up to 2.2, which sends every event as `StateChange`.
+    /// containerd up to 2.2, which sends every event but a creation as `StateChange`.
     Containerd,
     /// containerd with NRI 0.12, which has a method for each event.
     Nri012,
@@ -95,15 +95,28 @@ impl Runtime {
         self.state().registrations
     }
 
-    pub(super) fn run_pod(&self, pod: PodSandbox) -> Result<(), String> {
+    /// Makes the sandbox, unless it is there.
+    #[track_caller]
+    pub(super) fn run_pod(&self, pod: PodSandbox) {
         let mut state = self.state();
-        state.notify(self.flavor, nri::RUN_POD_SANDBOX, pod.clone(), None).map(|()| state.pods.push(pod))
+        if state.pods.iter().all(|it| it.id != pod.id) {
+            let answer = state.notify(self.flavor, nri::RUN_POD_SANDBOX, pod.clone(), None);
+            answer.expect("containerd 2 would keep a record of a refused sandbox, and fail at its next start");
+            state.pods.push(pod);
+        }
+    }
+
+    #[track_caller]
+    pub(super) fn create_container(&self, container: Container) -> Result<(), String> {
+        let mut state = self.state();
+        let pod = state.pod_of(&container);
+        state.notify(self.flavor, nri::CREATE_CONTAINER, pod, Some(container))
     }
 
     #[track_caller]
     pub(super) fn start_container(&self, container: Container) {
         let mut state = self.state();
-        let pod = state.pods.iter().find(|pod| pod.id == container.pod_sandbox_id).expect("no sandbox").clone();
+        let pod = state.pod_of(&container);
         state.notify(self.flavor, nri::START_CONTAINER, pod, Some(container.clone())).unwrap();
         state.containers.push(Container { state: nri::RUNNING, ..container });
     }
@@ -131,6 +144,11 @@ impl Drop for Runtime {
 }
 
 impl State {
+    #[track_caller]
+    fn pod_of(&self, container: &Container) -> PodSandbox {
+        self.pods.iter().find(|pod| pod.id == container.pod_sandbox_id).expect("no sandbox").clone()
+    }
+
     /// The error is the plugin's own. A broken connection only drops the plugin.
     fn notify(
         &mut self,
@@ -139,11 +157,12 @@ impl State {
         pod: PodSandbox,
         container: Option<Container>,
     ) -> Result<(), String> {
+        let has_method = flavor == Flavor::Nri012 || event == nri::CREATE_CONTAINER;
         let ((method, event), Some(plugin)) = (event, &mut self.plugin) else { return Ok(()) };
-        let answer = match flavor {
+        let answer = match has_method {
             _ if plugin.events & (1 << (event - 1)) == 0 => return Ok(()),
-            Flavor::Nri012 => plugin.call(method, &nri::EventRequest { pod, container }),
-            _ => plugin.call("StateChange", &nri::StateChangeEvent { event, pod, container }),
+            true => plugin.call(method, &nri::EventRequest { pod, container }),
+            false => plugin.call("StateChange", &nri::StateChangeEvent { event, pod, container }),
         };
         let answer = answer.inspect_err(|_| self.plugin = None).unwrap_or(Ok(()));
         answer.map_err(|status| status.message)

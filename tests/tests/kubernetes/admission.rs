@@ -84,7 +84,7 @@ fn a_pod_is_admitted_before_the_watch_tells_of_it() {
     cluster.enforce();
     for (pod, expected) in [(pod("team/a", &[3]), 3), (Pod::new("team/b").claim("gpu.nvidia.com", "gpu-0"), 2)] {
         cluster.admit(&pod);
-        cluster.run_sandbox(&pod).unwrap();
+        cluster.run_sandbox(&pod);
         assert_eq!(gpus(&cluster, &cluster.start_privileged(&pod)), [expected]);
     }
 }
@@ -119,7 +119,7 @@ fn two_pods_of_one_name_do_not_get_each_others_gpus() {
     let claims = ["gpu-6", "gpu-7"].map(|device| Pod::new("team/dra-0").claim("gpu.nvidia.com", device));
     let old_claim = cluster.run_privileged(&claims[0]);
     cluster.schedule(&claims[1]);
-    let _ = cluster.run_sandbox(&claims[1]);
+    cluster.run_sandbox(&claims[1]);
     let new_claim = sandbox.probe(&cluster.cgroup(&claims[1]).child("early"));
     settle(&cluster);
     assert_eq!([&old, &new, &old_claim].map(|it| gpus(&cluster, it)), [[1], [2], [4]]);

@@ -96,7 +96,7 @@ fn without_the_daemon_only_a_pod_that_needs_a_gpu_is_held_back() {
         cluster.daemon = None;
         let (held, plain) = (pod("team/held", &[5]), Pod::new("storage/plain"));
         cluster.schedule(&held);
-        assert!(cluster.run_sandbox(&held).unwrap_err().contains("daemon"));
+        assert!(cluster.create_container(&held).unwrap_err().contains("daemon"));
         cluster.event(&held, "PodHeldBack", "daemon");
         let (privileged, granted) = (cluster.run_privileged(&plain), cluster.start(&plain));
         assert_eq!((gpus(cluster, &privileged), has(cluster, &granted, "/dev/fuse")), (vec![], [false; 2]));
@@ -193,6 +193,26 @@ fn without_the_api_server_new_pods_are_still_admitted() {
 
         await_device(cluster, &lab, "/dev/kvm", false);
     });
+}
+
+#[test]
+fn without_the_daemon_an_admitted_pod_gets_new_containers_and_a_new_agent_holds_the_other_back() {
+    let (sandbox, _host) = demo!(Gpus);
+    let mut cluster = Cluster::new(&sandbox);
+    cluster.enforce();
+    let (admitted, held) = (pod("team/admitted", &[4]), pod("team/held", &[5]));
+    cluster.schedule(&admitted);
+    cluster.run_sandbox(&admitted);
+    cluster.daemon = None;
+    cluster.schedule(&held);
+
+    assert!(cluster.create_container(&held).is_err());
+    assert_eq!(cluster.create_container(&admitted), Ok(()));
+
+    cluster.spawn_agent(&["--mode", "enforce"]);
+    eventually("the new agent holds it back", || cluster.create_container(&held).is_err());
+    cluster.start_daemon();
+    assert_eq!(gpus(&cluster, &cluster.retry(&held)), [5]);
 }
 
 #[test]

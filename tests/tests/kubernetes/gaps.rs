@@ -58,7 +58,7 @@ fn a_pod_is_not_admitted_to_a_gpu_that_a_grant_could_not_give_up() {
     let second = pod("team/second", &[2]);
     cluster.schedule(&second);
 
-    assert!(cluster.run_sandbox(&second).unwrap_err().contains("still granted to another pod"));
+    assert!(cluster.create_container(&second).unwrap_err().contains("still granted to another pod"));
     assert!(!gpus(&cluster, &borrower).contains(&1));
     let held_back = sandbox.probe(&cluster.cgroup(&second));
     assert_eq!(Vec::from_iter(gpus(&cluster, &held_back).into_iter().filter(|&it| it != 1)), NONE);

@@ -70,7 +70,7 @@ fn each_container_of_a_pod_has_the_device_before_the_watch_tells_of_the_pod() {
     cluster.enforce();
     let pod = Pod::new("storage/mounter");
     cluster.admit(&pod);
-    cluster.run_sandbox(&pod).unwrap();
+    cluster.run_sandbox(&pod);
     for _ in 0..2 {
         assert_eq!(has(&cluster, &cluster.start(&pod), "/dev/fuse"), [true; 2]);
     }

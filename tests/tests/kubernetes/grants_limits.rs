@@ -50,7 +50,7 @@ fn a_granted_gpu_is_taken_away_before_its_new_pod_starts_and_comes_back_after_it
 
     for owner in [pod("team/owner", &[1]), Pod::new("team/dra").claim("gpu.nvidia.com", "gpu-3")] {
         cluster.schedule(&owner);
-        cluster.run_sandbox(&owner).unwrap();
+        cluster.run_sandbox(&owner);
         assert_eq!((gpus(&cluster, &borrower), has(&cluster, &borrower, "/dev/fuse")), (vec![], [true; 2]));
         assert_eq!(gpus(&cluster, &cluster.start_privileged(&owner)), [1]);
 
@@ -136,7 +136,7 @@ fn a_container_that_cannot_be_adopted_starts_without_the_device_and_is_told_why(
     let pods = [Pod::new("storage/opaque"), Pod::new("storage/plain")];
     cluster.enforce();
     cluster.schedule(&pods[0]);
-    cluster.run_sandbox(&pods[0]).unwrap();
+    cluster.run_sandbox(&pods[0]);
     let (opaque, plain) = (cluster.start_under(&pods[0], &ForeignFilter::opaque()), cluster.run(&pods[1]));
 
     cluster.grant("fuse", to("storage", &["/dev/fuse"]));

@@ -20,7 +20,7 @@ fn a_hundred_pods_at_once_stay_within_the_kubelets_rate_limit() {
     // One after another, so that no answer of the kubelet covers the next pod.
     for (pod, _) in &pods {
         cluster.schedule(pod);
-        cluster.run_sandbox(pod).unwrap();
+        cluster.run_sandbox(pod);
     }
 
     assert_eq!(cluster.kubelet.calls().refused, 0);

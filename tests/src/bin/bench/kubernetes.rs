@@ -99,7 +99,7 @@ fn answers(cluster: &Cluster, daemon: &Daemon) -> Result<()> {
         cluster.update(&pod);
         sleep(PAUSE);
         cluster.admit(&pod);
-        let took = time(|| cluster.run_sandbox(&pod).map_err(|why| anyhow!(why)));
+        let took = time(|| cluster.create_container(&pod).map_err(|why| anyhow!(why)));
         ensure!(!cluster.cgroup(&pod).programs().is_empty(), "the answer came before the admission");
         cluster.delete(&pod);
         took
