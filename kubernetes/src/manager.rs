@@ -20,7 +20,14 @@ pub type Manager = ManagerClient<Channel>;
 /// A call that has failed, as a person is told of it.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.message())]
-pub struct Failed(#[from] pub Status);
+pub struct Failed(pub Status);
+
+// The status is not given as the source, since it prints as a dump of the transport's types.
+impl From<Status> for Failed {
+    fn from(status: Status) -> Self {
+        Self(status)
+    }
+}
 
 impl Failed {
     /// Whether the fault is with the daemon or the way to it, and not with what was asked.

@@ -96,7 +96,8 @@ fn without_the_daemon_only_a_pod_that_needs_a_gpu_is_held_back() {
         cluster.daemon = None;
         let (held, plain) = (pod("team/held", &[5]), Pod::new("storage/plain"));
         cluster.schedule(&held);
-        assert!(cluster.create_container(&held).unwrap_err().contains("daemon"));
+        let refusal = cluster.create_container(&held).unwrap_err();
+        assert!(refusal.contains("daemon") && !refusal.contains("tonic"), "{refusal}");
         cluster.event(&held, "PodHeldBack", "daemon");
         let (privileged, granted) = (cluster.run_privileged(&plain), cluster.start(&plain));
         assert_eq!((gpus(cluster, &privileged), has(cluster, &granted, "/dev/fuse")), (vec![], [false; 2]));
