@@ -144,6 +144,8 @@ fn after_reboot_logins_and_cron_get_no_gpu_and_jobs_get_theirs_but_the_withheld_
     eventually("the policy is back", || {
         cgdev(&["check", "unit:slurmstepd.scope", "/dev/nvidia1"]).output().code() == 1
     });
+    // A service that has failed shows why here, where `srun` would only time out.
+    systemctl(&["status", "--lines=20"]).args(SERVICES).ok();
     assert_eq!(of_job(2), [true, false]);
 
     cgdev(&["remove", "unit:slurmstepd.scope"]).ok();

@@ -23,9 +23,11 @@ pub struct Payload<'a> {
 
 impl<'a> Payload<'a> {
     /// A payload with no files.
+    ///
+    /// It has no `/usr`. tar closes each directory that it unpacks to other users for a while, and in a later boot
+    /// their services start at that time.
     pub fn new(sh: &'a Shell) -> Result<Self> {
         let payload = Self { sh, root: TempDir::new()? };
-        sh.create_dir(payload.staged(BIN_DIR))?;
         sh.create_dir(payload.staged(WORK_DIR))?;
         Ok(payload)
     }
@@ -38,7 +40,7 @@ impl<'a> Payload<'a> {
 
     /// Adds a program of this machine to [`BIN_DIR`], with the libraries that the guest may lack.
     pub fn add_program(&self, program: &Path, name: &str) -> Result<()> {
-        self.sh.copy_file(program, self.staged(BIN_DIR).join(name))?;
+        self.sh.copy_file(program, self.place_for(&Path::new(BIN_DIR).join(name))?)?;
         let listing = cmd!(self.sh, "ldd {program}").ignore_status().ignore_stderr().read()?;
         for (name, found) in listing.lines().filter_map(|line| line.trim().rsplit_once(" (")?.0.split_once(" => ")) {
             // The loader looks here last, so the guest's own libraries win.
