@@ -7,6 +7,7 @@ use cgdev_state::{Access, Node, Selector};
 use super::vendors::nvidia;
 use super::{Accelerator, Inventory};
 use crate::error::{Holder, Result};
+use crate::host::in_host_pid_namespace;
 use crate::runtime::holders::Holders;
 
 /// The processes that have some accelerators in any way.
@@ -45,8 +46,10 @@ impl Inventory {
 
     /// Whether this process may have the device open through NVML, and the driver says that it runs nothing there.
     pub(crate) fn is_held_only_by_nvml(&self, device: &Accelerator) -> bool {
+        // The driver lists the host's pids, so in a pid namespace any of them may be this process.
+        let may_be_own = |it: &Holder| it.pid == std::process::id() || !in_host_pid_namespace();
         self.hardware(device).any(|it| self.host.nvidia.holds(it))
-            && self.computing(device).is_some_and(|listed| listed.iter().all(|it| it.pid != std::process::id()))
+            && self.computing(device).is_some_and(|listed| !listed.iter().any(may_be_own))
     }
 
     /// Of the drivers with a list, only NVIDIA's is monitored through its nodes.

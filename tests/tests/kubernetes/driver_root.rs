@@ -82,6 +82,9 @@ fn what_the_library_holds_open_makes_a_gpu_busy_only_if_the_caller_computes_on_i
     let claim = cgdev!(sandbox, "claim", sandbox.cgroup("next"), "gpu=5", "--driver-root", sandbox.path("driver"));
     let computing = claim.clone().under(["sh", "-c", r#"COMPUTING_PID=$$ exec "$@""#, "sh"]);
     computing.inside(&former).exits(1).says("busy in its former claimant");
+    let join = format!(r#"echo $$ >{}/cgroup.procs; COMPUTING_PID=4321 exec "$@""#, former.dir().display());
+    let contained = claim.clone().under(["unshare", "--pid", "--fork", "--mount-proc", "sh", "-ec", &join, "sh"]);
+    contained.exits(1).says("busy in its former claimant");
     claim.inside(&former).ok();
 }
 
