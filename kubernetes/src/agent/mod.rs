@@ -95,7 +95,7 @@ struct Agent {
     guarded: HashMap<u64, guard::LastSet>,
     /// The pods that were admitted below an enforcing guard, until it is known whether they had started by then.
     admitted: BTreeSet<Uid>,
-    /// The pods with a new sandbox, until a round has admitted them.
+    /// The pods that the runtime has shown with no container, until a round has admitted them.
     starting: BTreeSet<Uid>,
     failed_grants: FailedGrants,
     /// The pods for which a step has failed. Every round has them, since another pod's admission may wait for that step.
@@ -164,8 +164,8 @@ impl Agent {
             let is_whole = concerned.all;
             let result = self.reconcile(concerned).await.map_err(|error| format!("{error:#}"));
             waiting.into_iter().for_each(|waiting| self.answer(waiting, &result));
-            if let Ok(reconciled) = &result {
-                self.starting.retain(|uid| reconciled.failures.contains_key(uid));
+            if let Ok(Reconciled { has_allocations: true, failures, .. }) = &result {
+                self.starting.retain(|uid| failures.contains_key(uid));
             }
             // A round for some pods says nothing of the others.
             let found = result.map_or_else(Some, |it| it.lacking);
@@ -192,7 +192,7 @@ impl Agent {
             News::Cluster(news) => self.known.note(news, concerned),
             News::Daemon(manager::News::Changed) => (self.stored, concerned.all) = (None, true),
             News::Daemon(manager::News::Denials(denials)) => denials.iter().for_each(|it| self.report_denial(it)),
-            // A pod keeps its admission, so its later containers are created whatever is down.
+            // A pod keeps its admission, so its later containers need no daemon.
             News::Runtime(Sighting { uid, is_creation: true, .. }) if !self.starting.contains(&uid) => {}
             News::Runtime(Sighting { uid, pod, is_creation, answer }) => {
                 self.starting.extend(pod.containers.is_empty().then(|| uid.clone()));

@@ -22,6 +22,8 @@ pub(super) struct Reconciled {
     pub(super) lacking: Option<String>,
     /// The pods that could not be admitted, and why.
     pub(super) failures: BTreeMap<Uid, String>,
+    /// Whether the kubelet has told what the pods have. If not, a pod may lack an admission and have no failure.
+    pub(super) has_allocations: bool,
 }
 
 impl Agent {
@@ -76,7 +78,7 @@ impl Agent {
             concerned.pods.extend(self.tree.pods.keys().cloned());
         }
         let told = self.mode(Some(&stored));
-        let mut reconciled = Reconciled::default();
+        let mut reconciled = Reconciled { has_allocations: allocations.is_ok(), ..Reconciled::default() };
         // Without the API server the guard stays as it is, and goes on admitting pods.
         if let Some(mode) = told.or_else(|| self.mode_in_force(&stored)) {
             // The guard goes before the admissions, or running pods would be refused in between.

@@ -217,6 +217,22 @@ fn without_the_daemon_an_admitted_pod_gets_new_containers_and_a_new_agent_holds_
 }
 
 #[test]
+fn a_pod_whose_claim_the_kubelet_could_not_tell_of_is_still_held_back() {
+    let (sandbox, _host) = demo!(Gpus);
+    let mut cluster = Cluster::new(&sandbox);
+    cluster.enforce();
+    let held = Pod::new("team/held").claim("gpu.nvidia.com", "gpu-0");
+    cluster.kubelet.stop();
+    cluster.schedule(&held);
+    cluster.run_sandbox(&held);
+
+    cluster.daemon = None;
+    cluster.kubelet.start();
+
+    eventually("it is held back", || cluster.create_container(&held).is_err());
+}
+
+#[test]
 fn an_agent_that_starts_without_the_api_server_keeps_the_labels_mode_and_the_grants() {
     let (sandbox, _host) = demo!(Gpus);
     let mut cluster = Cluster::new(&sandbox);

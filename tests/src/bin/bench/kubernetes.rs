@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use cgdev::Change;
 use cgdev_demo::{DemoHost, Layout};
 use cgdev_proto::v1::manager_client::ManagerClient;
@@ -99,7 +99,10 @@ fn answers(cluster: &Cluster, daemon: &Daemon) -> Result<()> {
         cluster.update(&pod);
         sleep(PAUSE);
         cluster.admit(&pod);
-        let took = time(|| cluster.create_container(&pod).map_err(|why| anyhow!(why)));
+        let took = time(|| {
+            cluster.run_sandbox(&pod);
+            anyhow::Ok(())
+        });
         ensure!(!cluster.cgroup(&pod).programs().is_empty(), "the answer came before the admission");
         cluster.delete(&pod);
         took
