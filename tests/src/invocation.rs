@@ -15,6 +15,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 
 use crate::Cgroup;
+use crate::signals::catch_the_ignored;
 use crate::wait::comes_true;
 
 /// A program that is about to run. It inherits none of the caller's `CGDEV_*` variables, nor `COLUMNS`.
@@ -78,6 +79,7 @@ impl Invocation {
     /// It as a plain command, for a test that needs pipes.
     #[track_caller]
     pub fn to_command(&self) -> Command {
+        catch_the_ignored();
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]);
         for (name, value) in &self.variables {

@@ -30,6 +30,7 @@ mod pipe;
 pub mod probe;
 mod sandbox;
 pub mod server;
+mod signals;
 mod skip;
 mod store;
 mod wait;

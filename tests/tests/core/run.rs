@@ -85,8 +85,7 @@ fn signals_are_forwarded() {
     let sandbox = sandbox!();
     for signal in [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGUSR1] {
         let script = format!("trap 'exit 42' {}; echo ready; while :; do sleep 0.01; done", signal as i32);
-        // A shell cannot trap a signal that it was started ignoring, as under `nohup`.
-        let mut running = run(&sandbox, &["--", "env", "--default-signal", "sh", "-c", &script]).spawn();
+        let mut running = run(&sandbox, &["--", "sh", "-c", &script]).spawn();
         running.wait_for("ready");
         running.signal(signal);
         running.wait().exited(42);
