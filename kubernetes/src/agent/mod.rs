@@ -161,6 +161,8 @@ impl Agent {
                 continue;
             }
 
+            // The round may end their hold, so it has to try each.
+            concerned.pods.extend(self.starting.iter().cloned());
             let is_whole = concerned.all;
             let result = self.reconcile(concerned).await.map_err(|error| format!("{error:#}"));
             waiting.into_iter().for_each(|waiting| self.answer(waiting, &result));

@@ -225,6 +225,8 @@ fn a_pod_whose_claim_the_kubelet_could_not_tell_of_is_still_held_back() {
     cluster.kubelet.stop();
     cluster.schedule(&held);
     cluster.run_sandbox(&held);
+    // This one needs nothing of the kubelet.
+    cluster.run(&Pod::new("team/plain"));
 
     cluster.daemon = None;
     cluster.kubelet.start();
