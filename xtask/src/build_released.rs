@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
@@ -42,16 +42,19 @@ pub fn run() -> Result<()> {
     Ok(sh.remove_path(archive)?)
 }
 
-/// Has the release's own task pack its Debian package, unless this checkout lacks the commit.
-pub fn package(sh: &Shell) -> Result<Option<PathBuf>> {
+/// Has the release's own task pack its Debian package.
+pub fn package(sh: &Shell) -> Result<PathBuf> {
     run()?;
-    if dir().join("unavailable").exists() {
-        return Ok(None);
-    }
+    check_available(&dir())?;
     let target = dir().join("package");
     cargo(sh, "run", &target)?.args(["--package=xtask", "--", "dist", "--debug"]).run()?;
     let mut packed = sh.read_dir(target.join("dist-debug"))?.into_iter();
-    Ok(Some(packed.find(|path| path.extension() == Some("deb".as_ref())).context("the release packed no package")?))
+    packed.find(|path| path.extension() == Some("deb".as_ref())).context("the release packed no package")
+}
+
+/// Tests may be skipped for want of the release, but a task that was asked for by name may not.
+fn check_available(dir: &Path) -> Result<()> {
+    std::fs::read_to_string(dir.join("unavailable")).map_or(Ok(()), |needs| bail!("it needs {needs}"))
 }
 
 fn dir() -> PathBuf {
@@ -66,4 +69,13 @@ fn cargo<'a>(sh: &'a Shell, command: &str, target: &Path) -> Result<Cmd<'a>> {
     let shared = metadata["build_directory"].as_str().context("cargo names no build directory")?;
     let run = cmd!(sh, "{cargo} {command} --manifest-path {manifest}").env("CARGO_TARGET_DIR", target);
     Ok(run.envs([("CARGO_BUILD_BUILD_DIR", shared), ("CARGO_INCREMENTAL", "0")]))
+}
+
+#[test]
+fn a_checkout_without_the_release_fails_what_needs_its_package() {
+    let sh = Shell::new().unwrap();
+    let dir = sh.create_temp_dir().unwrap();
+    assert!(check_available(dir.path()).is_ok());
+    sh.write_file(dir.path().join("unavailable"), "the commit").unwrap();
+    assert_eq!(check_available(dir.path()).unwrap_err().to_string(), "it needs the commit");
 }

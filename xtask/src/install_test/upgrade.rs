@@ -10,7 +10,7 @@ use crate::{build_released, vm, workspace};
 
 pub fn try_in_guest(outside: &Outside) -> Result<()> {
     let (sh, dir) = (workspace::shell()?, outside.path("dist"));
-    let Some(released) = build_released::package(&sh)? else { return Ok(()) };
+    let released = build_released::package(&sh)?;
     fs::rename(Packer::build(&sh, true, &dir)?.deb(VERSION)?, dir.join("new.deb"))?;
     sh.copy_file(released, dir.join("old.deb"))?;
     sh.write_file(dir.join("upgrade.sh"), include_str!("upgrade.sh"))?;
