@@ -1,7 +1,7 @@
 //! Tests that need a whole machine. `cargo xtask vm-test` runs them in a guest.
 //!
-//! An ignored test runs in a second boot if its name has `after_reboot`, and only with `--long` if it has `long`.
-//! A test with `before_reboot` prepares its module's second boot, and runs last in the first.
+//! An ignored test runs in a second boot if it is named `after_reboot_…`, and only with `--long` if `long` is in
+//! its name. One named `before_reboot_…` prepares its module's second boot, and runs last in the first.
 
 mod adopt;
 mod adopt_engines;

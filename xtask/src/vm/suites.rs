@@ -103,7 +103,7 @@ impl Choice<'_> {
             && !(name == NEEDS_PROCESS_NAMES && matches!(self.kernel, Kernel::V5_10))
     }
 
-    /// The chosen tests of a suite: those to run now, and the ignored ones with `after_reboot` in their names.
+    /// The chosen tests of a suite: those to run now, and the ignored ones whose names start with `after_reboot`.
     fn of(&self, sh: &Shell, suite: &Artifact) -> Result<(Vec<String>, Vec<String>)> {
         let list = |options: &[&str]| -> Result<Vec<String>> {
             let binary = &suite.path;
@@ -114,15 +114,19 @@ impl Choice<'_> {
         let (mut tests, ignored) = (list(&[])?, list(&["--ignored"])?);
         let is_asked_for = |name: &str| match name.contains("long") {
             true => self.long && suite.name == "vm",
-            false => name.contains("after_reboot"),
+            false => is_after_reboot(name),
         };
         tests.retain(|name| !ignored.contains(name) || is_asked_for(name));
-        let (now, later): (Vec<_>, Vec<_>) = tests.into_iter().partition(|name| !name.contains("::after_reboot"));
+        let (now, later): (Vec<_>, Vec<_>) = tests.into_iter().partition(|name| !is_after_reboot(name));
         if let Some(test) = later.iter().find(|test| !now.iter().any(|earlier| prepares(earlier, test))) {
             bail!("{test} needs the `before_reboot` test of its module, which was not chosen");
         }
         Ok((now, later))
     }
+}
+
+fn is_after_reboot(test: &str) -> bool {
+    test.contains("::after_reboot")
 }
 
 /// Whether a test sets up what another checks after the reboot.
@@ -155,7 +159,7 @@ pub fn prepare(sh: &Shell, payload: &Payload, choice: &Choice) -> Result<Vec<Vec
             payload.add_binary(&suite.path, format!("suites/{}", suite.name).as_ref())?;
         }
         // These leave the machine changed for the next boot, which no other test should meet.
-        let (last, first): (Vec<_>, _) = tests.into_iter().partition(|name| name.contains("before_reboot"));
+        let (last, first): (Vec<_>, _) = tests.into_iter().partition(|name| name.contains("::before_reboot"));
         for (boot, tests) in [(0, first), (0, last), (1, after_reboot)] {
             let is_first =
                 |test: &String| suite.name != "vm" || IN_THE_FIRST_GUEST.iter().any(|it| test.starts_with(it));
