@@ -1,4 +1,4 @@
-# docs/kubernetes.md explains each value.
+# docs/kubernetes-reference.md explains each value.
 
 image:
   # Where you have pushed the image of `cargo xtask image`. This default is its name on a node that has imported it.
