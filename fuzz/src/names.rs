@@ -32,6 +32,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "gpu:2",
         "nvidia.com/mig-1g.10gb+me:a100 sxm4:18446744073709551615",
         "gpu=0,1:0,af:00.0,licence:2k",
+        "gpu=0,'1:0',\"seat\":\"2\"",
+        "dongle=a,dongle=b:2",
         "Gres=gres/gpu:a100=2,gpu:(null):1(S:0,1)",
         "--gpus '\"device=0,2\",capabilities=compute'",
         "- driver: nvidia\n  count: all\n  capabilities: [gpu]",

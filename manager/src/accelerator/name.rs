@@ -1,11 +1,13 @@
 //! Names in CDI's form, `vendor/class=id`, where the vendor may be left out.
 
+use std::fmt;
 use std::str::FromStr;
 
 use cgdev_state::{ParseError, Text};
 use serde::{Serialize, Serializer};
 
 use super::Request;
+use super::request::is_further_id;
 
 /// The id that stands for every device of a kind.
 pub(super) const ALL: &str = "all";
@@ -13,8 +15,7 @@ pub(super) const ALL: &str = "all";
 /// An accelerator's name, such as `nvidia.com/gpu=0`, `gpu=all` or `dongle=a`. Programs call it `accelerator::Name`.
 ///
 /// One that is parsed from text may list several ids of its kind, as in `gpu=0,1`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, derive_more::Display)]
-#[display("{}={}", Text(kind), Text(id))]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct AcceleratorName {
     kind: String,
     id: String,
@@ -119,6 +120,21 @@ impl FromStr for AcceleratorName {
     }
 }
 
+impl fmt::Display for AcceleratorName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (position, id) in self.id.split(',').enumerate() {
+            let comma = if position == 0 { "" } else { "," };
+            // Without its kind, an id such as `b:2` would read as a count.
+            if position == 0 || !is_further_id(id) {
+                write!(f, "{comma}{}={}", Text(&self.kind), Text(id))?;
+            } else {
+                write!(f, "{comma}{}", Text(id))?;
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Serialize for AcceleratorName {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
@@ -166,6 +182,13 @@ mod tests {
     fn a_name_may_list_ids_of_its_kind() {
         for text in ["gpu=0,1", "gpu=0, GPU=1", "--gpus device=0,1"] {
             assert_eq!(text.parse(), Ok(AcceleratorName::of("gpu", "0,1")));
+        }
+    }
+
+    #[test]
+    fn a_list_of_ids_prints_as_it_parses() {
+        for text in ["gpu=0,1:0,af:00.0", "dongle=a,dongle=b:2,c"] {
+            assert_eq!(text.parse::<AcceleratorName>().unwrap().to_string(), text);
         }
     }
 

@@ -71,16 +71,20 @@ impl FromStr for Request {
 }
 
 /// Whether an item that follows a name is another id of its kind, as in `gpu=0,1:0`, and no count: `gpu=0,licence:1`.
-fn is_further_id(item: &str) -> bool {
+pub(super) fn is_further_id(item: &str) -> bool {
+    let item = item.trim_matches(is_wrapping);
     !item.contains(':')
         || item.starts_with(|c: char| c.is_ascii_digit())
         || item.starts_with("GPU-")
         || PciAddress::parse(item).is_some()
 }
 
+/// Kubernetes manifests quote their counts.
+fn is_wrapping(c: char) -> bool {
+    c.is_whitespace() || matches!(c, '"' | '\'')
+}
+
 fn parse_count(text: &str) -> Result<Request, NameError> {
-    // Kubernetes manifests quote their counts.
-    let is_wrapping = |c: char| c.is_whitespace() || matches!(c, '"' | '\'');
     let parts: Vec<_> = text.split(':').map(|part| part.trim_matches(is_wrapping)).collect();
     let (kind, model, count) = match parts[..] {
         [kind] if !kind.starts_with('/') => (kind, None, "1"),
@@ -173,6 +177,7 @@ mod tests {
             ("\"nvidia.com/gpu\": \"2\"", "nvidia.com/gpu:2"),
             ("gpu:all", "gpu=all"),
             ("gpu=0, 1:0,af:00.0,licence:2", "gpu=0 gpu=1:0 gpu=af:00.0 licence:2"),
+            ("gpu=0,'1:0',\"licence\":2", "gpu=0 gpu='1:0' licence:2"),
             ("dongle=a,b,seat=c", "dongle=a dongle=b seat=c"),
         ] {
             let found = text.parse::<Request>().unwrap().into_parts();
