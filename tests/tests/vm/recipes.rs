@@ -9,8 +9,12 @@ use crate::engine::Engine;
 use crate::host::{Gpus, Installed, bash};
 use crate::{guest, page, systemctl};
 
-/// Its first act shows whether the policy was in force by then.
-const SERVICE: &str = "[Service]\nExecStart=sh -c 'cat /dev/nvidia0 /dev/nvidia1 2>/run/render.log; exec sleep 3600'\n";
+/// Its first act shows whether the policy was in force by then. `systemctl restart` has to wait for that act, since the
+/// page goes on to allow the GPU.
+const SERVICE: &str = "[Service]
+ExecStart=sh -c 'cat /dev/nvidia0 /dev/nvidia1 2>/run/render.log; exec sleep 3600'
+ExecStartPost=sh -c 'until grep -qs nvidia1 /run/render.log; do sleep 0.1; done'
+";
 
 /// The pages as one text. The second takes back the GPU that the first gives.
 fn read_pages() -> String {
