@@ -40,7 +40,8 @@ pub fn check(dir: &Path, input: &[u8]) {
         let is_cut = written[1].as_ref().unwrap().starts_with(files[1].as_deref().unwrap_or_default());
         assert!(store.tail().is_some() || is_cut || store.sequence() as usize == history.len() - 1);
     } else {
-        for (key, entry) in &read.entries {
+        // With no sound header, a stray copy of one may leave an entry that does not decode, which a repair drops.
+        for (key, entry) in read.entries.iter().filter(|(_, entry)| entry.is_some() || store.id().is_some()) {
             assert!(history.iter().any(|past| past.entries.get(key) == Some(entry)), "{entry:?} was never written");
         }
         assert!(history.iter().any(|past| past.host == read.host), "{:?} was never written", read.host);

@@ -168,6 +168,10 @@ impl CheckpointFiles {
 
     fn apply(&mut self, journal: &mut Journal, record: Bytes) -> Result<(), Malformed> {
         let record = RawRecord::decode(record)?;
+        // A stray copy of the header decodes too, with the store's id as its entry.
+        if self.id.is_some_and(|id| record.written.first().is_some_and(|entry| entry[..] == *id.as_bytes())) {
+            return Err(Malformed::Missing("entry"));
+        }
         if record.sequence.checked_sub(1) != Some(journal.sequence) {
             self.damage.push(Damage::Gap { after: journal.sequence, found: record.sequence });
         }

@@ -118,6 +118,19 @@ fn a_header_whose_number_leaves_no_room_to_count_on_is_damage() {
 }
 
 #[test]
+fn a_stray_copy_of_the_header_is_no_record_even_if_the_stores_id_reads_as_an_entry() {
+    // An unknown field of 13 bytes, which any message may have.
+    let store_id = [&[0xfa, 0x7f, 13][..], &[0; 13]].concat();
+    let (dir, mut bytes) = (TempDir::new().unwrap(), Vec::new());
+    assert!(frame::append(&mut bytes, &FileHeader { format_version: 1, store_id, ..Default::default() }).is_ok());
+    fs::write(dir.path().join(SNAPSHOT), &bytes).unwrap();
+    fs::write(dir.path().join(JOURNAL), bytes.repeat(2)).unwrap();
+    let store = open(&dir);
+    assert_eq!(store.keys(), []);
+    assert_eq!(store.damage(), [Damage::Unreadable { file: JOURNAL, offset: bytes.len() as u64 }]);
+}
+
+#[test]
 fn a_file_that_cannot_be_read_is_not_taken_for_a_missing_one() {
     let dir = TempDir::new().unwrap();
     fs::create_dir(dir.path().join(SNAPSHOT)).unwrap();
