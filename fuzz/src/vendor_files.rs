@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use cgdev::accelerator::{Accelerator, Name, Source};
 use cgdev::{Config, Devices, Manager};
 use cgdev_demo::{DemoError, DemoHost};
+use cgdev_state::Node;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
@@ -130,7 +131,9 @@ pub fn check(input: &[u8]) {
             };
             assert_eq!(others(&found), others(intact), "{path:?} changed another vendor's devices");
             let is_excluded = String::from_utf8_lossy(contents).to_lowercase().contains("yes");
-            let is_explained = is_excluded || !seen.gaps.is_empty();
+            // The driver files a card's slices under its minor, so with another minor it has none.
+            let (now, before) = (cards(&found), cards(intact));
+            let is_explained = is_excluded || !seen.gaps.is_empty() || (now.len() == before.len() && now != before);
             assert!(found.len() == intact.len() || is_explained, "{path:?} hid a device, and no gap says so");
         } else if is_below("sys") {
             let kinds = |all: &[Accelerator]| all.iter().map(|it| it.kind.clone()).collect::<BTreeSet<_>>();
@@ -143,6 +146,12 @@ pub fn check(input: &[u8]) {
             assert!(readings.as_object().unwrap().values().all(|it| it.is_number()), "{path:?} gave {readings}");
         }
     });
+}
+
+/// The nodes of each device that is no slice of another.
+fn cards(all: &[Accelerator]) -> Vec<Vec<Node>> {
+    let whole = all.iter().filter(|device| device.parent.is_none());
+    whole.map(|device| device.nodes.iter().map(|it| it.node).collect()).collect()
 }
 
 /// Without their aliases, which a CDI spec may add to.
