@@ -117,7 +117,8 @@ fn before_reboot_a_guard_on_the_root_refuses_logins_cron_jobs_services_and_privi
     assert_eq!(of_privileged_container("serving.slice", Some(NODES[2])), ALLOWED_GPU);
     assert_eq!(of_login("alice"), RESERVED_GPU);
     cgdev(&["check", "unit:cgdev-guarded.service", "gpu=3"]).ok();
-    cgdev(&["verify"]).ok();
+    // Without the kernel's helper, the daemon has yet to list the cgroups of the last login.
+    eventually("the guard is as the store has it", || cgdev(&["verify"]).output().status.success());
     // The guest shuts down with the guard in force.
 }
 
